@@ -1,0 +1,102 @@
+package consumer
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/semel-go/semel/retry"
+	"github.com/semel-go/semel/store"
+)
+
+// A Message is one delivery from a broker. Each attempt gets its own copy, which
+// the handler may change and keep.
+type Message struct {
+	// Topic is the Kafka topic or the NATS subject.
+	Topic string
+	// Body is nil for a Kafka tombstone.
+	Body    []byte
+	Headers Headers
+	// RecordKey is Kafka's record key. It names an entity, not an event.
+	RecordKey []byte
+	Position  Position
+	// Replays counts how often the message came back from the dead letters. All
+	// the fields above are the original's.
+	Replays int
+
+	// Key is the idempotency key. A Source leaves it and the fields below it
+	// empty, except to deliver a replay under a new key.
+	Key string
+	// ID stands for the key in its scope. Pass it downstream as an idempotency key.
+	ID store.ID
+	// Fence rises with each new holder of the key, so a downstream can refuse a
+	// holder that was cut off. It is zero in a transaction, which needs none.
+	Fence uint64
+	// Attempt counts from one, in this process.
+	Attempt int
+	// Reclaimed reports that an earlier holder died or was cut off while it held
+	// the key, so the effect may already have happened.
+	Reclaimed bool
+}
+
+// JSON decodes the body into v. Its error is permanent: returned from a handler,
+// it makes the message a dead letter at once.
+func (m *Message) JSON(v any) error {
+	if err := json.Unmarshal(bytes.TrimPrefix(m.Body, []byte("\uFEFF")), v); err != nil {
+		return retry.Permanent(fmt.Errorf("consumer: decode the body: %w", err))
+	}
+	return nil
+}
+
+// Size is the number of bytes that the message counts for in [Config.MaxBytes].
+func (m *Message) Size() int {
+	size := len(m.Topic) + len(m.Body) + len(m.RecordKey)
+	for _, h := range m.Headers {
+		size += len(h.Name) + len(h.Value)
+	}
+	return size
+}
+
+func (m *Message) clone() *Message {
+	c := *m
+	c.Body, c.RecordKey, c.Headers = bytes.Clone(m.Body), bytes.Clone(m.RecordKey), slices.Clone(m.Headers)
+	return &c
+}
+
+// A Position is a message's place in its broker.
+type Position struct {
+	// Stream is the Kafka topic or the JetStream stream.
+	Stream string
+	// Partition is zero on JetStream.
+	Partition int
+	// Offset is Kafka's offset or JetStream's stream sequence.
+	Offset int64
+	// Time is the broker's timestamp. It tells apart two messages that had the
+	// same offset, before and after a stream was made again.
+	Time time.Time
+}
+
+func (p Position) String() string { return fmt.Sprintf("%s/%d/%d", p.Stream, p.Partition, p.Offset) }
+
+// Headers are a message's headers. A name may repeat.
+type Headers []HeaderField
+
+// A HeaderField is one header. Its name and value may hold any bytes.
+type HeaderField struct {
+	Name, Value string
+	// Null marks a Kafka header that has no value, as opposed to an empty one.
+	Null bool
+}
+
+// Get returns the value of the first header with that name in any letter case, or "".
+func (h Headers) Get(name string) string {
+	for _, field := range h {
+		if strings.EqualFold(field.Name, name) {
+			return field.Value
+		}
+	}
+	return ""
+}

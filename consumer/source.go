@@ -1,0 +1,101 @@
+package consumer
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// A Source connects [Run] to a broker. Packages brokers/kafka and brokers/nats
+// have one each, and brokers/brokertest holds the contract for another.
+type Source interface {
+	// Open checks the broker and creates what the subscription needs. It takes no
+	// message. Its error names the cause and the cure, and holds no password.
+	Open(ctx context.Context, sub Subscription) (Feed, error)
+}
+
+// A Subscription is what a consumer asks of its [Source].
+type Subscription struct {
+	// Name is the consumer's name, and so that of its group or durable consumer.
+	Name string
+	// Lease is how soon the broker should give up on an instance that has died,
+	// within what the broker allows.
+	Lease time.Duration
+	// DrainTimeout is the longest that [Partition.Drain] takes.
+	DrainTimeout time.Duration
+	// MaxInFlight and MaxBytes bound what one instance holds.
+	MaxInFlight, MaxBytes int
+	// DeadLetters asks for the dead letters and their replay topic to be set up,
+	// and for the latter to be read. It is false when letters go elsewhere.
+	DeadLetters bool
+	Logger      *slog.Logger
+}
+
+// A Feed is an open subscription.
+type Feed interface {
+	// Info describes the subscription as it was when opened.
+	Info() FeedInfo
+
+	// Run hands messages to in until ctx ends. Then it stops fetching, drains its
+	// partitions, flushes their acknowledgements, gives back what is left and
+	// returns nil. It rides out outages and reports them to in. On a failure that
+	// no retry can mend, it stops in the same way and returns the cause.
+	Run(ctx context.Context, in Intake) error
+
+	// Sink stores dead letters on the broker. It is called concurrently, also
+	// while Run drains.
+	Sink
+
+	// Close frees what Open made. It is called once, after Run if that was called.
+	Close() error
+}
+
+// FeedInfo describes a [Feed].
+type FeedInfo struct {
+	// System names the broker: "kafka" or "nats".
+	System string
+	// Horizon is the longest time after which the broker could deliver a message
+	// again, or store.Forever.
+	Horizon time.Duration
+	// HorizonReason names the setting that Horizon follows, for the start-up log.
+	HorizonReason string
+	// OrderBy gives the ordering key when [Config.OrderBy] doesn't.
+	OrderBy Selector
+}
+
+// An Intake is the engine as a [Feed] sees it. It is safe for concurrent use.
+type Intake interface {
+	// Assign starts a flow of messages that has its own back-pressure and can be
+	// taken away by itself: a Kafka partition, or a JetStream consumer.
+	Assign() Partition
+	// Outage reports that the named part of the feed, such as "fetch", is held
+	// up by err, or with nil that it works again. The engine logs at a bounded
+	// rate, so call it as often as is convenient.
+	Outage(part string, err error)
+}
+
+// A Partition takes one flow of messages into the engine.
+type Partition interface {
+	// Room waits until the partition may take more, and says how many messages
+	// and bytes, at least one of each. The last message may cross the byte count.
+	// It reserves nothing, and fails only when ctx ends or the partition drains.
+	Room(ctx context.Context) (messages, bytes int, err error)
+
+	// Deliver hands over a message without blocking. One goroutine calls it, in
+	// the broker's order. The engine doesn't change the slices in m, and keeps them.
+	Deliver(m Message, receipt Receipt)
+
+	// Drain ends the flow. It drops the messages that haven't started, and waits
+	// for the running ones to finish and be acknowledged, or for the deadline.
+	// What is unacknowledged when it returns is the Feed's to give back. A Feed
+	// drains each partition once, and several of them concurrently.
+	Drain()
+}
+
+// A Receipt settles one delivered message with its broker.
+type Receipt interface {
+	// Ack says that the message is durably done or dead-lettered. It is called at
+	// most once, from any goroutine, and must not wait for the broker. It may come
+	// after Drain has returned, and can then be ignored.
+	Ack()
+}

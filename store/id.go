@@ -1,0 +1,74 @@
+package store
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+)
+
+// An ID names the record of one key in one scope. It is the same on every
+// attempt and in every process, so it suits a downstream idempotency key.
+//
+// Its first [IDPrefixSize] bytes come from SHA-256 over the consumer's name and
+// the key, and the rest from SHA-256 over those, the topic and the tenant. The
+// shared prefix lets [Store.Search] find a key without knowing its topic.
+type ID [16]byte
+
+// IDPrefixSize is the number of leading bytes that the IDs of one key share.
+const IDPrefixSize = 4
+
+// String returns the ID as 32 hexadecimal digits.
+func (id ID) String() string { return hex.EncodeToString(id[:]) }
+
+// A Scope is the space in which a key is unique.
+type Scope struct {
+	// Name is the consumer or the service.
+	Name string
+	// Topic is the topic, subject or route.
+	Topic string
+	// Tenant is optional.
+	Tenant string
+}
+
+// ID returns the ID of key's record in this scope.
+func (s Scope) ID(key string) ID { return s.bounded().hash(key) }
+
+// NewKey returns a random key for a producer to send with a message, and with
+// every resend of it.
+func NewKey() string { return rand.Text() }
+
+// maxScopePart is the longest name, topic or tenant that a record holds whole.
+const maxScopePart = 256
+
+// bounded returns the scope as records hold it.
+func (s Scope) bounded() Scope {
+	return Scope{boundedPart(s.Name), boundedPart(s.Topic), boundedPart(s.Tenant)}
+}
+
+// boundedPart replaces the tail of a long part with a hash of the whole. The
+// result is one byte over the limit, so it can't equal a part that was kept.
+func boundedPart(part string) string {
+	if len(part) <= maxScopePart {
+		return part
+	}
+	sum := sha256.Sum256([]byte(part))
+	tail := hex.EncodeToString(sum[:])
+	return part[:maxScopePart+1-len(tail)] + tail
+}
+
+func (s Scope) hash(key string) ID {
+	var space [192]byte
+	parts := appendText(appendText(space[:0], s.Name), key)
+	prefix := sha256.Sum256(parts)
+	whole := sha256.Sum256(appendText(appendText(parts, s.Topic), s.Tenant))
+
+	var id ID
+	copy(id[:IDPrefixSize], prefix[:])
+	copy(id[IDPrefixSize:], whole[:])
+	return id
+}
+
+func appendText[T string | []byte](b []byte, text T) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
+}
