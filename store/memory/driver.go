@@ -1,0 +1,197 @@
+package memory
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"sync/atomic"
+	"time"
+
+	"github.com/semel-go/semel/store"
+)
+
+// A Driver is the [store.LocalDriver] behind [New], for tests that wrap it or
+// share it among several Stores.
+type Driver struct {
+	// now is the time since the driver was made.
+	now      func() time.Duration
+	capacity int64
+	maxBytes int64
+	errFull  error
+
+	count, size atomic.Int64
+	// purgeFrom is the shard at which the next purge starts.
+	purgeFrom atomic.Uint32
+	// shards is indexed by an ID's first byte.
+	shards [256]shard
+}
+
+var _ store.LocalDriver = (*Driver)(nil)
+
+// NewDriver returns an empty driver. It takes at most one Options, whose Store
+// field it ignores.
+func NewDriver(opts ...Options) *Driver {
+	o := first(opts)
+	d := &Driver{
+		now:      elapsed(o.Clock),
+		capacity: int64(cmp.Or(o.Capacity, DefaultCapacity)),
+		maxBytes: cmp.Or(o.MaxBytes, DefaultMaxBytes),
+	}
+	d.errFull = fmt.Errorf("%w: the memory store holds at most %d records and %d bytes; "+
+		"raise Options.Capacity or Options.MaxBytes, or shorten the retention", store.ErrFull, d.capacity, d.maxBytes)
+	return d
+}
+
+func elapsed(clock func() time.Time) func() time.Duration {
+	if clock == nil {
+		start := time.Now()
+		return func() time.Duration { return time.Since(start) }
+	}
+	start := clock()
+	return func() time.Duration { return clock().Sub(start) }
+}
+
+// Local implements [store.LocalDriver].
+func (*Driver) Local() {}
+
+// Swap implements [store.Driver].
+func (d *Driver) Swap(_ context.Context, writes []store.Write) ([]store.Swapped, error) {
+	outcomes := make([]store.Swapped, len(writes))
+	for i := range writes {
+		d.swap(&writes[i], &outcomes[i])
+	}
+	return outcomes, nil
+}
+
+func (d *Driver) swap(w *store.Write, outcome *store.Swapped) {
+	s := &d.shards[w.ID[0]]
+	s.Lock()
+	defer s.Unlock()
+
+	now := d.now()
+	old, found := s.slots[w.ID]
+	switch {
+	case old.revision != w.Expect:
+		outcome.Entry = old.entry(w.ID, now)
+	case !found && !d.admit():
+		outcome.Err = d.errFull
+	default:
+		s.put(w.ID, slot{data: w.Data, revision: w.Token, written: now, due: dueAt(now, w.Keep)})
+		d.size.Add(int64(cap(w.Data) - cap(old.data)))
+		outcome.Written, outcome.Entry.Revision = true, w.Token
+	}
+}
+
+// admit takes the room for one new key, if there is any.
+func (d *Driver) admit() bool {
+	for d.size.Load() < d.maxBytes {
+		count := d.count.Load()
+		if count >= d.capacity {
+			break
+		}
+		if d.count.CompareAndSwap(count, count+1) {
+			return true
+		}
+	}
+	return false
+}
+
+// remove deletes a slot from its shard, which is locked, and gives its room back.
+func (d *Driver) remove(s *shard, id store.ID, old slot) {
+	delete(s.slots, id)
+	d.count.Add(-1)
+	d.size.Add(-int64(cap(old.data)))
+}
+
+// Read implements [store.Driver].
+func (d *Driver) Read(_ context.Context, ids []store.ID) ([]store.Entry, error) {
+	entries := make([]store.Entry, len(ids))
+	for i, id := range ids {
+		s := &d.shards[id[0]]
+		s.Lock()
+		entries[i] = s.slots[id].entry(id, d.now())
+		s.Unlock()
+	}
+	return entries, nil
+}
+
+// Scan implements [store.Driver].
+func (d *Driver) Scan(ctx context.Context, prefix []byte) iter.Seq2[store.Entry, error] {
+	shards := d.shards[:]
+	if len(prefix) > 0 {
+		shards = shards[prefix[0]:][:1]
+	}
+	return func(yield func(store.Entry, error) bool) {
+		for i := range shards {
+			if err := ctx.Err(); err != nil {
+				yield(store.Entry{}, err)
+				return
+			}
+			for _, entry := range shards[i].matching(prefix, d.now()) {
+				if !yield(entry, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Delete implements [store.Driver].
+func (d *Driver) Delete(_ context.Context, id store.ID, revision store.Revision) error {
+	s := &d.shards[id[0]]
+	s.Lock()
+	defer s.Unlock()
+	if old, found := s.slots[id]; found && old.revision == revision {
+		d.remove(s, id, old)
+	}
+	return nil
+}
+
+// Purge implements [store.Driver]. It locks one shard at a time, skips those
+// where nothing is due, and goes on from where the last batch stopped.
+func (d *Driver) Purge(_ context.Context, mark []byte, limit int) (store.Purged, error) {
+	var purged store.Purged
+	index := uint8(d.purgeFrom.Load()) //nolint:gosec // It was stored from a uint8.
+	for range len(d.shards) {
+		if !d.purgeShard(&d.shards[index], mark, limit, &purged) {
+			break
+		}
+		index++
+	}
+	d.purgeFrom.Store(uint32(index))
+	return purged, nil
+}
+
+// purgeShard reports whether it got through the shard within the limit.
+func (d *Driver) purgeShard(s *shard, mark []byte, limit int, purged *store.Purged) bool {
+	s.Lock()
+	defer s.Unlock()
+
+	now := d.now()
+	if now < s.earliest {
+		return true
+	}
+	earliest := store.Forever
+	for id, held := range s.slots {
+		switch {
+		case now < held.due || !bytes.HasPrefix(held.data, mark):
+			earliest = min(earliest, held.due)
+		case purged.Count >= limit:
+			return false
+		default:
+			d.remove(s, id, held)
+			purged.Count++
+			purged.Lag = max(purged.Lag, now-held.due)
+		}
+	}
+	s.earliest = earliest
+	return true
+}
+
+// Verify implements [store.Driver]. Memory has no settings to check.
+func (*Driver) Verify(context.Context) []store.Finding { return nil }
+
+// Close implements [store.Driver]. The records stay, for other Stores that share them.
+func (*Driver) Close() error { return nil }
