@@ -1,0 +1,96 @@
+package letter
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/store"
+)
+
+// ReasonUnreadable is the reason of a letter that holds, as its body, a record
+// of the replay topic that could not be read. Replaying it sends that record
+// again, which suits one that a newer release wrote.
+const ReasonUnreadable consumer.Reason = "unreadable"
+
+// CheckReplay fails if any of the letters may not be replayed as it is.
+func CheckReplay(letters ...*consumer.Letter) error {
+	for _, l := range letters {
+		switch {
+		case l.Rekeyed && l.Message.Key == "":
+			return fmt.Errorf("replay dead letter %s: %w", l.ID, store.ErrEmptyKey)
+		case l.Reason == consumer.ReasonMismatch && !l.Rekeyed:
+			return fmt.Errorf("replay dead letter %s: %w; give it a new key, or discard it", l.ID, store.ErrMismatch)
+		}
+	}
+	return nil
+}
+
+// EncodeReplay returns the record for the replay topic, of at most limit bytes.
+// A large replay gets parts of its own on the shelf, so any instance can join it
+// after the letter has been removed.
+func EncodeReplay(ctx context.Context, shelf Shelf, l *consumer.Letter, limit int) ([]byte, error) {
+	if err := CheckReplay(l); err != nil {
+		return nil, err
+	}
+	if l.Reason == ReasonUnreadable {
+		return l.Message.Body, nil
+	}
+	replay := consumer.Letter{ID: l.ID, Consumer: l.Consumer, Message: l.Message}
+	replay.Message.Replays++
+	replay.Message.ID = store.ID{}
+	if !l.Rekeyed {
+		replay.Message.Key = ""
+	}
+	return encode(ctx, shelf, kindReplay, replay, limit)
+}
+
+// A Replay is what a record of the replay topic comes to.
+type Replay struct {
+	// Message is the original, to be delivered. When it is nil there is nothing
+	// left to do but acknowledge the record.
+	Message *consumer.Message
+	// Parts are to be removed once the message is settled, before the record is
+	// acknowledged. In that order a crash leaves none behind.
+	Parts []Part
+}
+
+// An Inbox opens the records of one consumer's replay topic.
+type Inbox struct {
+	Subscription consumer.Subscription
+	Shelf        Shelf
+	// Sink takes the records that can't be read.
+	Sink consumer.Sink
+}
+
+// Open reads raw, a record of the replay topic as the broker delivered it. One
+// that can't be read becomes a dead letter. An error is the shelf's or the
+// sink's: leave the record unacknowledged and try again.
+func (in Inbox) Open(ctx context.Context, raw consumer.Message) (Replay, error) {
+	log := in.Subscription.Logger
+	l, parts, err := join(ctx, in.Shelf, kindReplay, raw.Body)
+	switch {
+	case err == nil:
+		return Replay{Message: &l.Message, Parts: parts}, nil
+	case errors.Is(err, ErrGone):
+		log.WarnContext(ctx, "skipping a replay whose parts were removed, as they are once it has run", "position", raw.Position.String(), "error", err)
+		return Replay{Parts: parts}, nil
+	case !errors.Is(err, ErrUnreadable):
+		return Replay{}, err
+	}
+
+	sum := sha256.Sum256(appendTime([]byte(raw.Position.String()), raw.Position.Time))
+	l = &consumer.Letter{
+		ID: hex.EncodeToString(sum[:idSize/2]), Consumer: in.Subscription.Name, Message: raw,
+		Reason: ReasonUnreadable, Error: err.Error(), Time: time.Now(),
+	}
+	if err := in.Sink.Put(ctx, l); err != nil {
+		return Replay{}, fmt.Errorf("set aside the unreadable replay at %v: %w", raw.Position, err)
+	}
+	log.ErrorContext(ctx, "an unreadable replay is now a dead letter", "letter", l.ID, "error", err)
+	return Replay{}, nil
+}
