@@ -20,6 +20,9 @@ import (
 // Reading it again won't help.
 var ErrUnreadable = errors.New("unreadable dead letter")
 
+// ErrNotSetUp says that a consumer has no place for dead letters on the broker.
+var ErrNotSetUp = errors.New("it has no dead letters set up here: check the name and the broker, or start the consumer once")
+
 const (
 	magic   = "semel"
 	version = 1

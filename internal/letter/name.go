@@ -23,12 +23,15 @@ func IsID(id string) bool {
 	return len(id) == idSize && strings.Trim(id, "0123456789abcdef") == ""
 }
 
+// IsHashed reports whether name looks like the [Token] of another name.
+func IsHashed(name string) bool { return hashedName.MatchString(name) }
+
 // Token maps a consumer's name to at most 100 letters, digits, "_" and "-", which
 // every broker takes in the name of a topic, stream or subject. A name of that
 // form maps to itself, and any other gets a hash, so no two share a token.
 func Token(name string) string {
 	hint := unsafeRune.ReplaceAllLiteralString(name, "_")
-	if hint == name && name != "" && len(name) <= maxPlainName && !hashedName.MatchString(name) {
+	if hint == name && name != "" && len(name) <= maxPlainName && !IsHashed(name) {
 		return name
 	}
 	sum := sha256.Sum256([]byte(name))

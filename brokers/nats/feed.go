@@ -1,0 +1,71 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/letter"
+	"github.com/semel-go/semel/retry"
+	"github.com/semel-go/semel/store"
+)
+
+// A feed runs one flow for the source, and one for the replays.
+type feed struct {
+	sub    consumer.Subscription
+	stream jetstream.StreamConfig
+	source binding
+	// box is nil, and replays unset, when dead letters go elsewhere.
+	box     *box
+	replays binding
+}
+
+func (f *feed) Info() consumer.FeedInfo {
+	info := consumer.FeedInfo{
+		System:        "nats",
+		Horizon:       f.stream.MaxAge,
+		HorizonReason: fmt.Sprintf("MaxAge of stream %s", f.stream.Name),
+		OrderBy:       func(m *consumer.Message) (string, error) { return m.Topic, nil },
+	}
+	if f.stream.MaxAge == 0 {
+		info.Horizon, info.HorizonReason = store.Forever, fmt.Sprintf("stream %s has no MaxAge", f.stream.Name)
+	}
+	return info
+}
+
+func (f *feed) Run(ctx context.Context, in consumer.Intake) error {
+	var group errgroup.Group
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+
+	flows := []*flow{newFlow("fetch", f.source, in, f.sub.Logger)}
+	if f.box != nil {
+		replays := newFlow("replay", f.replays, in, f.sub.Logger)
+		replays.inbox = &replayInbox{box: f.box, Inbox: letter.Inbox{Subscription: f.sub, Shelf: f.box, Sink: f}}
+		flows = append(flows, replays)
+	}
+	for _, flow := range flows {
+		group.Go(func() error { return flow.run(ctx, stop) })
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("nats: %w", err)
+	}
+	return nil
+}
+
+func (f *feed) Put(ctx context.Context, l *consumer.Letter) error {
+	if f.box == nil {
+		return retry.Permanent(errors.New("nats: the subscription was opened without dead letters"))
+	}
+	if err := f.box.put(ctx, l); err != nil {
+		return fmt.Errorf("nats: store dead letter %s: %w", l.ID, err)
+	}
+	return nil
+}
+
+// Close has nothing to free: Run ends what it starts, and the connection is the user's.
+func (f *feed) Close() error { return nil }

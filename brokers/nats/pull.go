@@ -1,0 +1,128 @@
+package nats
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	maxBatch = 4096
+	// pullExpiry is short because a pull can't be cancelled without stranding the
+	// messages in transit, so a shutdown waits for the open one to end.
+	pullExpiry = 500 * time.Millisecond
+	// pullSilence is how long a pull may bring nothing before it counts as lost.
+	pullSilence = pullExpiry + 2*time.Second
+)
+
+var errNoAnswer = errors.New("no answer from the server")
+
+// A puller keeps at most one pull request open. It speaks the protocol itself,
+// because package jetstream takes a stored message with no body and a Status
+// header for a control frame, and never hands it over.
+type puller struct {
+	conn    *nats.Conn
+	subject string
+	limits  jetstream.ConsumerConfig
+
+	inbox   string
+	sub     *nats.Subscription
+	arrived chan *nats.Msg
+	pulls   uint64
+	silence *time.Timer
+
+	// byCount bounds a pull's bytes by assuming the largest message. The server's
+	// own byte limit allows fuller pulls, but never passes a larger message, and
+	// moves a redelivery that doesn't fit to the back of the queue.
+	byCount, alwaysByCount bool
+}
+
+func newPuller(b binding, alwaysByCount bool) (*puller, error) {
+	conn := b.js.Conn()
+	p := &puller{
+		conn: conn, subject: apiSubject(b.js, "CONSUMER.MSG.NEXT."+b.stream.Name+"."+b.name), limits: b.info.Config,
+		// There is room for a pull that was given up as lost to land after all.
+		inbox: conn.NewInbox() + ".", arrived: make(chan *nats.Msg, 3*maxBatch),
+		silence: time.NewTimer(pullSilence), byCount: true, alwaysByCount: alwaysByCount,
+	}
+	var err error
+	if p.sub, err = conn.ChanSubscribe(p.inbox+"*", p.arrived); err != nil {
+		return nil, fmt.Errorf("subscribe for the messages of %v: %w", b.durable, err)
+	}
+	return p, nil
+}
+
+func (p *puller) close() {
+	p.silence.Stop()
+	_ = p.sub.Unsubscribe() // it fails only on a connection that has dropped it already
+}
+
+// request returns a pull within the engine's room and the durable's limits.
+func (p *puller) request(messages, bytes int) (body []byte, batch int) {
+	batch = min(messages, maxBatch, cmp.Or(p.limits.MaxRequestBatch, maxBatch))
+	bytes = min(bytes, cmp.Or(p.limits.MaxRequestMaxBytes, bytes))
+	if p.byCount || p.alwaysByCount {
+		batch, bytes = min(batch, max(1, bytes/int(max(1, p.conn.MaxPayload())))), 0
+	}
+	expiry := min(pullExpiry, cmp.Or(p.limits.MaxRequestExpires/2, pullExpiry))
+	return fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, batch, bytes, expiry), batch
+}
+
+// pull asks for messages and passes each to take as it arrives. When ctx ends it
+// calls onStop, and still takes the rest, so that they can be given back.
+func (p *puller) pull(ctx context.Context, messages, bytes int, take func(*nats.Msg, delivery), onStop func()) error {
+	p.pulls++
+	reply := p.inbox + strconv.FormatUint(p.pulls, 36)
+	body, owed := p.request(messages, bytes)
+	if err := p.conn.PublishRequest(p.subject, reply, body); err != nil {
+		return err
+	}
+
+	stop, owedAtLastLook, tooLarge := ctx.Done(), owed, false
+	p.silence.Reset(pullSilence)
+	for owed > 0 {
+		var msg *nats.Msg
+		select {
+		case msg = <-p.arrived: // cheaper than the full select, and usual under load
+		default:
+			select {
+			case msg = <-p.arrived:
+			case <-stop:
+				stop = nil
+				onStop()
+				continue
+			case <-p.silence.C:
+				if owed == owedAtLastLook {
+					return errNoAnswer
+				}
+				owedAtLastLook = owed
+				p.silence.Reset(pullSilence)
+				continue
+			}
+		}
+
+		if d, stored := parseDelivery(msg.Reply); stored {
+			owed--
+			p.byCount = tooLarge || d.count > 1
+			take(msg, d)
+		} else if msg.Subject == reply {
+			// In a cluster, the end of a pull can overtake its last messages.
+			unsent, err := strconv.Atoi(msg.Header.Get("Nats-Pending-Messages"))
+			status, why := msg.Header.Get("Status"), msg.Header.Get("Description")
+			tooLarge = strings.Contains(why, "Exceeds MaxBytes")
+			if err != nil || status != "408" && !tooLarge {
+				return fmt.Errorf("the server answered %s %s", status, cmp.Or(why, "No Responders"))
+			}
+			owed -= unsent
+			p.byCount = p.byCount || tooLarge
+		}
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// findStream returns the settings of the one stream that holds config's subjects.
+func findStream(ctx context.Context, js jetstream.JetStream, config Config) (jetstream.StreamConfig, error) {
+	var none jetstream.StreamConfig
+	if err := checkSubjects(config.Subjects); err != nil {
+		return none, err
+	}
+	name := config.Stream
+	if name == "" {
+		if len(config.Subjects) == 0 {
+			return none, errors.New("nothing to read: set Config.Subjects or Config.Stream")
+		}
+		var err error
+		if name, err = soleHolder(ctx, js, config.Subjects); err != nil {
+			return none, err
+		}
+	}
+
+	stream, err := js.Stream(ctx, name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return none, fmt.Errorf("stream %q: %w: create it, or correct Config.Stream", name, err)
+	} else if err != nil {
+		return none, fmt.Errorf("look up stream %q: %w", name, err)
+	}
+	found := stream.CachedInfo().Config
+	// Such a stream stores subjects that it doesn't list.
+	if found.Mirror != nil || len(found.Sources) > 0 || found.SubjectTransform != nil {
+		return found, nil
+	}
+	for _, subject := range config.Subjects {
+		if !slices.ContainsFunc(found.Subjects, func(held string) bool { return overlap(held, subject) }) {
+			return none, fmt.Errorf("stream %q holds %q, not %q: add the subject to it, or correct Config.Subjects", name, found.Subjects, subject)
+		}
+	}
+	return found, nil
+}
+
+func soleHolder(ctx context.Context, js jetstream.JetStream, subjects []string) (string, error) {
+	var all []string
+	for _, subject := range subjects {
+		names, err := holders(ctx, js, subject)
+		if err != nil {
+			return "", err
+		}
+		names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, boxPrefix) })
+		if len(names) == 0 {
+			return "", fmt.Errorf("no stream holds subject %q: create one (nats stream add --subjects %[1]q), or correct Config.Subjects", subject)
+		}
+		all = append(all, names...)
+	}
+	slices.Sort(all)
+	if all = slices.Compact(all); len(all) > 1 {
+		return "", fmt.Errorf("subjects %q are spread over streams %q: run a consumer for each stream, with Config.Stream", subjects, all)
+	}
+	return all[0], nil
+}
+
+// holders names the streams that take some of what subject matches.
+func holders(ctx context.Context, js jetstream.JetStream, subject string) ([]string, error) {
+	var names []string
+	lister := js.StreamNames(ctx, jetstream.WithStreamListSubject(subject))
+	for name := range lister.Name() {
+		names = append(names, name)
+	}
+	if err := lister.Err(); err != nil {
+		return nil, fmt.Errorf("find the stream of subject %q: %w", subject, err)
+	}
+	return names, nil
+}
+
+func checkSubjects(subjects []string) error {
+	for i, subject := range subjects {
+		tokens := strings.Split(subject, ".")
+		if slices.Contains(tokens, "") || slices.Contains(tokens[:len(tokens)-1], ">") || strings.ContainsFunc(subject, unicode.IsSpace) {
+			return fmt.Errorf("%q is not a subject: write words joined by dots, with no spaces, and > only at the end", subject)
+		}
+		for _, earlier := range subjects[:i] {
+			if overlap(earlier, subject) {
+				return fmt.Errorf("subjects %q and %q overlap, which JetStream forbids: keep the wider one", earlier, subject)
+			}
+		}
+	}
+	return nil
+}
+
+// overlap reports whether some subject matches both patterns.
+func overlap(a, b string) bool {
+	as, bs := strings.Split(a, "."), strings.Split(b, ".")
+	for i := range min(len(as), len(bs)) {
+		if as[i] == ">" || bs[i] == ">" {
+			return true
+		}
+		if as[i] != bs[i] && as[i] != "*" && bs[i] != "*" {
+			return false
+		}
+	}
+	return len(as) == len(bs)
+}
