@@ -1,0 +1,149 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// A handle is the pgx.Tx that handlers get, or a savepoint that one has made in it.
+// It runs nothing outside the transaction.
+type handle struct {
+	*lent
+	// savepoint is empty for the transaction itself.
+	savepoint string
+	finished  bool
+}
+
+// lent is a connection for as long as handlers may use it.
+type lent struct {
+	conn *pgx.Conn
+	// returned is atomic for the sake of a goroutine that outlives its handler.
+	returned atomic.Bool
+	// meddled records a refused Commit or Rollback, whose error a handler may ignore.
+	meddled    bool
+	savepoints int
+	// plain is pgx's own view of the transaction, which large objects need.
+	plain pgx.Tx
+}
+
+func lend(conn *pgx.Conn) *handle { return &handle{lent: &lent{conn: conn}} }
+
+func (l *lent) run(ctx context.Context, calls ...call) error {
+	return pipeline{l.conn}.run(ctx, calls...)
+}
+
+func (l *lent) check(ctx context.Context) error {
+	if l.meddled {
+		return errEnded
+	}
+	return pipeline{l.conn}.check(ctx)
+}
+
+func (l *lent) takeBack(ctx context.Context) {
+	l.returned.Store(true)
+	if l.plain != nil {
+		_ = l.plain.Commit(ctx) // sends nothing but a comment
+	}
+}
+
+func (h *handle) usable() error {
+	switch {
+	case h.returned.Load() || h.finished:
+		return pgx.ErrTxClosed
+	case h.conn.PgConn().TxStatus() == 'I':
+		return errEnded
+	}
+	return nil
+}
+
+func (h *handle) Begin(ctx context.Context) (pgx.Tx, error) {
+	h.savepoints++
+	nested := &handle{lent: h.lent, savepoint: fmt.Sprint("semel_nested_", h.savepoints)}
+	if _, err := h.Exec(ctx, "savepoint "+nested.savepoint); err != nil {
+		return nil, err
+	}
+	return nested, nil
+}
+
+func (h *handle) Commit(ctx context.Context) error { return h.finish(ctx, "release ") }
+
+func (h *handle) Rollback(ctx context.Context) error { return h.finish(ctx, "rollback to ") }
+
+func (h *handle) finish(ctx context.Context, command string) error {
+	if err := h.usable(); err != nil {
+		return err
+	}
+	if h.savepoint == "" {
+		h.meddled = true
+		return errEnded
+	}
+	_, err := h.Exec(ctx, command+h.savepoint)
+	h.finished = true
+	return err
+}
+
+func (h *handle) Exec(ctx context.Context, sql string, arguments ...any) (pgconn.CommandTag, error) {
+	if err := h.usable(); err != nil {
+		return pgconn.CommandTag{}, err
+	}
+	return h.conn.Exec(ctx, sql, arguments...)
+}
+
+func (h *handle) Query(ctx context.Context, sql string, arguments ...any) (pgx.Rows, error) {
+	if err := h.usable(); err != nil {
+		return pgx.FailedBatchResults(&pgx.Batch{}, err).Query()
+	}
+	return h.conn.Query(ctx, sql, arguments...)
+}
+
+func (h *handle) QueryRow(ctx context.Context, sql string, arguments ...any) pgx.Row {
+	if err := h.usable(); err != nil {
+		return pgx.FailedBatchResults(&pgx.Batch{}, err).QueryRow()
+	}
+	return h.conn.QueryRow(ctx, sql, arguments...)
+}
+
+func (h *handle) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
+	if err := h.usable(); err != nil {
+		return pgx.FailedBatchResults(batch, err)
+	}
+	return h.conn.SendBatch(ctx, batch)
+}
+
+func (h *handle) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
+	if err := h.usable(); err != nil {
+		return 0, err
+	}
+	return h.conn.CopyFrom(ctx, table, columns, rows)
+}
+
+func (h *handle) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
+	if err := h.usable(); err != nil {
+		return nil, err
+	}
+	return h.conn.Prepare(ctx, name, sql)
+}
+
+// LargeObjects has to come from a transaction that pgx has begun, so it gets one whose
+// BEGIN and COMMIT are comments.
+func (h *handle) LargeObjects() pgx.LargeObjects {
+	options := pgx.TxOptions{BeginQuery: "--", CommitQuery: "--"}
+	err := h.usable()
+	if err == nil && h.plain == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+		defer cancel()
+		h.plain, err = h.conn.BeginTx(ctx, options)
+	}
+	if err != nil {
+		var batch pgx.Batch
+		batch.BeginTx(options)
+		return pgx.FailedBatchResults(&batch, err).Tx().LargeObjects()
+	}
+	return h.plain.LargeObjects()
+}
+
+func (h *handle) Conn() *pgx.Conn { return h.conn }

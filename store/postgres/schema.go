@@ -1,0 +1,172 @@
+package postgres
+
+import (
+	"context"
+	_ "embed" // for the migrations
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel-go/semel/store"
+)
+
+//go:embed migrations/1_records.sql
+var createRecords string
+
+// migrations[n] takes the table from version n to the next. A released one never changes.
+var migrations = []string{createRecords}
+
+const (
+	// versionMark starts the table's comment, which says that it is ours, and its version.
+	versionMark = "semel records, version "
+	// migrationLock is an advisory lock: "semel" in ASCII.
+	migrationLock = 0x73656d656c
+	oldestServer  = 14
+)
+
+// A table is named with its schema, or without for the first in the search path.
+type table struct{ schema, name string }
+
+func (t table) String() string {
+	if t.schema == "" {
+		return pgx.Identifier{t.name}.Sanitize()
+	}
+	return pgx.Identifier{t.schema, t.name}.Sanitize()
+}
+
+func (t table) validate() error {
+	const longestName = 63
+	for _, option := range [...]struct{ field, name string }{{"Schema", t.schema}, {"Table", t.name}} {
+		if len(option.name) > longestName || !utf8.ValidString(option.name) || strings.ContainsRune(option.name, 0) {
+			return fmt.Errorf("postgres: Options.%s is %q: use at most %d bytes of UTF-8, with no NUL",
+				option.field, option.name, longestName)
+		}
+	}
+	if t.schema == "" && strings.Contains(t.name, ".") {
+		return fmt.Errorf("postgres: Options.Table is %q: name the schema in Options.Schema", t.name)
+	}
+	return nil
+}
+
+// migrationSQL returns the steps after that version.
+func (t table) migrationSQL(version int) string {
+	var steps []string
+	for ; version < len(migrations); version++ {
+		steps = append(steps, strings.ReplaceAll(migrations[version], "{table}", t.String()),
+			fmt.Sprintf("comment on table %v is '%s%d';\n", t, versionMark, version+1))
+	}
+	return strings.Join(steps, "\n")
+}
+
+// MigrationSQL returns the SQL that creates the table, for those who run their own migrations.
+// Once it is applied, [Open] and [New] need no right to create anything.
+func MigrationSQL(opts ...Options) (string, error) {
+	options, err := optionsFrom(opts)
+	if err != nil {
+		return "", err
+	}
+	t := options.table()
+	if t.schema == "" {
+		return t.migrationSQL(0), nil
+	}
+	return t.createSchema() + "\n" + t.migrationSQL(0), nil
+}
+
+func (t table) createSchema() string {
+	return "create schema if not exists " + pgx.Identifier{t.schema}.Sanitize() + ";\n"
+}
+
+// installed is what the catalog says of a table.
+type installed struct {
+	// table has the schema where it is, or would be created.
+	table        table
+	schemaExists bool
+	// version is zero if there is no table.
+	version int
+}
+
+type querier interface {
+	QueryRow(ctx context.Context, sql string, arguments ...any) pgx.Row
+}
+
+// locate reads the catalog's tables and not its caches, which may lag behind a rival's migration.
+func (t table) locate(ctx context.Context, db querier) (installed, error) {
+	const query = `
+		with path as (select case when $1 = '' then current_schemas(false)::text[] else array[$1] end as schemas)
+		select current_setting('server_version_num')::int / 10000, coalesce(n.nspname::text, $1),
+			n.oid is not null, c.oid is not null, coalesce(obj_description(c.oid, 'pg_class'), '')
+		from path
+			left join pg_namespace n on n.nspname::text = any (schemas)
+			left join pg_class c on c.relnamespace = n.oid and c.relname = $2::name
+		order by c.oid is null, array_position(schemas, n.nspname::text) limit 1`
+	var (
+		found   = installed{table: t}
+		server  int
+		exists  bool
+		comment string
+	)
+	err := db.QueryRow(ctx, query, t.schema, t.name).Scan(&server, &found.table.schema, &found.schemaExists, &exists, &comment)
+	switch {
+	case err != nil:
+		return found, explain(err)
+	case server < oldestServer:
+		return found, fmt.Errorf("%w: postgres: the server is version %d; use %d or later", store.ErrUnusable, server, oldestServer)
+	case found.table.schema == "":
+		return found, fmt.Errorf("%w: postgres: the search path has no schema that this role may use; set Options.Schema", store.ErrUnusable)
+	case !exists:
+		return found, nil
+	}
+
+	number, marked := strings.CutPrefix(comment, versionMark)
+	if found.version, err = strconv.Atoi(number); !marked || err != nil || found.version < 1 {
+		return found, fmt.Errorf("%w: postgres: %v exists and is not semel's, whose comment is %q; choose another Options.Table",
+			store.ErrUnusable, found.table, versionMark+strconv.Itoa(len(migrations)))
+	}
+	if found.version > len(migrations) {
+		return found, fmt.Errorf("%w: %v is at version %d, and this release knows %d",
+			store.ErrNewerFormat, found.table, found.version, len(migrations))
+	}
+	return found, nil
+}
+
+// migrate brings the table up to date, and returns its full name. That way a handler's own
+// search path can't send a key elsewhere.
+func (d *driver) migrate(ctx context.Context, inspect bool) (table, error) {
+	found, err := d.table.locate(ctx, d.private)
+	if err != nil || found.version == len(migrations) {
+		return found.table, err
+	}
+	if inspect {
+		return found.table, fmt.Errorf("%w: postgres: %v is missing or out of date; correct its name, or run `semel migrate`",
+			store.ErrUnusable, found.table)
+	}
+
+	err = pgx.BeginTxFunc(ctx, d.private, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, fmt.Sprintf("set local lock_timeout = '1min'; select pg_advisory_xact_lock(%d)", int64(migrationLock))); err != nil {
+			return err
+		}
+		if found, err = d.table.locate(ctx, tx); err != nil {
+			return err
+		}
+		steps := found.table.migrationSQL(found.version)
+		if !found.schemaExists {
+			steps = found.table.createSchema() + steps
+		}
+		_, err := tx.Exec(ctx, steps)
+		return err
+	})
+	switch code := sqlState(err); {
+	case err == nil || errors.Is(err, store.ErrUnusable) || errors.Is(err, store.ErrNewerFormat):
+		return found.table, err
+	case code == codeNotPermitted:
+		return found.table, fmt.Errorf("%w: postgres: creating %v: %w: have a role that may create it apply `semel migrate --print`",
+			store.ErrUnusable, found.table, err)
+	case code == codeReadOnly:
+		return found.table, errReadOnly
+	}
+	return found.table, fmt.Errorf("postgres: creating %v: %w", found.table, err)
+}

@@ -1,0 +1,133 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// A call is one statement to run.
+type call struct {
+	sql       string
+	arguments []argument
+	// row, if set, gets each row in binary, valid until it returns.
+	row func(columns [][]byte)
+	// count, if set, gets the number of rows that were written or selected.
+	count func(rows int64)
+}
+
+// A session is a connection as our statements need it.
+type session interface {
+	// run makes the calls in order, up to the first that fails.
+	run(ctx context.Context, calls ...call) error
+	// check fails unless the session is idle in a healthy transaction.
+	check(ctx context.Context) error
+}
+
+// A pipeline is a session that sends all its calls in one round trip.
+type pipeline struct{ conn *pgx.Conn }
+
+var allBinary = []int16{pgtype.BinaryFormatCode}
+
+func (p pipeline) run(ctx context.Context, calls ...call) error {
+	if p.conn.PgConn().IsBusy() {
+		return errRowsOpen
+	}
+	err := p.send(ctx, calls)
+	if code := sqlState(err); code == codeNoSuchStatement || code == codeReadOnly {
+		// The session was reset under us, or its server is no longer the primary.
+		_ = p.conn.Close(ctx)
+	}
+	if err != nil && p.conn.IsClosed() && ctx.Err() == nil {
+		return fmt.Errorf("%w: %w", errConnectionLost, err)
+	}
+	return err
+}
+
+func (p pipeline) send(ctx context.Context, calls []call) error {
+	direct, err := isDirect(ctx, p.conn)
+	if err != nil {
+		return err
+	}
+
+	var batch pgconn.Batch
+	for _, c := range calls {
+		values := make([][]byte, len(c.arguments))
+		for i, a := range c.arguments {
+			values[i] = a.value
+		}
+		if !direct {
+			batch.ExecParams(c.sql, values, nil, allBinary, allBinary)
+			continue
+		}
+		prepared, err := p.conn.Prepare(ctx, c.sql, c.sql)
+		if err != nil {
+			return err
+		}
+		batch.ExecStatement(prepared, values, allBinary, allBinary)
+	}
+
+	results := p.conn.PgConn().ExecBatch(ctx, &batch)
+	for _, c := range calls {
+		if !results.NextResult() {
+			break
+		}
+		result := results.ResultReader()
+		for c.row != nil && result.NextRow() {
+			c.row(result.Values())
+		}
+		tag, err := result.Close()
+		if err != nil {
+			return cmp.Or(results.Close(), err)
+		}
+		if c.count != nil {
+			c.count(tag.RowsAffected())
+		}
+	}
+	return results.Close()
+}
+
+func (p pipeline) check(context.Context) error {
+	switch conn := p.conn.PgConn(); {
+	case conn.IsClosed():
+		return errConnectionLost
+	case conn.IsBusy():
+		return errRowsOpen
+	case conn.TxStatus() == 'E':
+		return errAborted
+	case conn.TxStatus() != 'T':
+		return errEnded
+	}
+	return nil
+}
+
+// isDirect reports whether conn keeps one server session to itself. Behind a pooler it doesn't,
+// so prepared statements and settings don't last. A pooler gives itself away by making up the
+// process ID that it tells its client.
+func isDirect(ctx context.Context, conn *pgx.Conn) (bool, error) {
+	const key = "semel.direct"
+	notes := conn.PgConn().CustomData()
+	if direct, known := notes[key].(bool); known {
+		return direct, nil
+	}
+	var pid uint32
+	if err := conn.QueryRow(ctx, "select pg_backend_pid()", pgx.QueryExecModeExec).Scan(&pid); err != nil {
+		return false, err
+	}
+	direct := pid == conn.PgConn().PID()
+	notes[key] = direct
+	return direct, nil
+}
+
+func sqlState(err error) string {
+	var refusal interface{ SQLState() string }
+	if err != nil && errors.As(err, &refusal) {
+		return refusal.SQLState()
+	}
+	return ""
+}

@@ -1,0 +1,168 @@
+package postgres
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+const (
+	// swapWait bounds the wait of a whole batch for one locked row.
+	swapWait = 200 * time.Millisecond
+	// rivalWait bounds the wait of a transaction for a row that another has.
+	rivalWait = 500 * time.Millisecond
+)
+
+// settings are those under which our statements run. A plan is made once and
+// kept, so it must use the index however small the table was at the time.
+func settings(lockWait time.Duration) [][2]string {
+	return [][2]string{
+		{"lock_timeout", fmt.Sprint(lockWait.Milliseconds())},
+		{"enable_seqscan", "off"},
+		{"plan_cache_mode", "force_generic_plan"},
+	}
+}
+
+// selectEach selects format for each setting, with its name and value as arguments.
+func selectEach(format string, lockWait time.Duration) string {
+	var calls []string
+	for _, setting := range settings(lockWait) {
+		calls = append(calls, strings.NewReplacer("{name}", setting[0], "{value}", setting[1]).Replace(format))
+	}
+	return "select " + strings.Join(calls, ", ")
+}
+
+const (
+	beginReadCommitted = "begin isolation level read committed"
+	limitIdleTime      = "set_config('idle_in_transaction_session_timeout', $1::bigint::text, true)"
+)
+
+var (
+	configureSession = selectEach("set_config('{name}', '{value}', false)", swapWait) +
+		", set_config('default_transaction_isolation', 'read committed', false)"
+	configureLocally = selectEach("set_config('{name}', '{value}', true)", swapWait)
+
+	// In a handler's transaction, its own settings are put aside and brought back.
+	borrowSettings = selectEach("set_config('semel.{name}', current_setting('{name}'), true), "+
+		"set_config('{name}', '{value}', true)", rivalWait)
+	returnSettings = selectEach("set_config('{name}', current_setting('semel.{name}'), true)", rivalWait)
+)
+
+// statements is the SQL for one table.
+type statements struct {
+	insertOne, insertMany, updateOne, updateMany, openAndInsertOne string
+	read, scan, delete, purge                                      string
+	probe, probed                                                  string
+}
+
+func newStatements(table string) statements {
+	// Fragments are expanded before the table's name goes in, which may look like one.
+	fragments := strings.NewReplacer(
+		// The columns that decodeEntry reads. They are all bytea, which any driver returns as sent.
+		"{entry}", `uuid_send(w.id), int8send(r.revision),
+			int8send((date_part('epoch', clock_timestamp() - r.written) * 1e6)::bigint), r.data`,
+		// Equality on an array of one can only be planned as an index lookup for each write,
+		// where plain equality would allow a join that reads the whole table.
+		"{matches}", `r.id = any (array[w.id])`,
+		"{losers}", `left join {table} r on r.id = any (array[w.id]) where w.id not in (select id from landed)`,
+		"{ids}", `(select unnest($1::uuid[]) as id) w`,
+		"{writes}", `unnest($1::uuid[]) as id, unnest($2::bigint[]) as token,
+			unnest($3::bytea[]) as data, unnest($4::interval[]) as keep`,
+		"{insert}", `insert into {table} (id, revision, written, expires, data)`,
+	)
+	sql := func(text string) string {
+		return strings.ReplaceAll(strings.Join(strings.Fields(fragments.Replace(text)), " "), "{table}", table)
+	}
+
+	return statements{
+		insertOne: sql(`{insert} values ($1::uuid, $2::bigint, clock_timestamp(), ` + expiry("$4::interval") + `, $3::bytea)
+			on conflict (id) do nothing`),
+
+		insertMany: sql(`with landed as (
+				{insert} select id, token, clock_timestamp(), ` + expiry("keep") + `, data from (select {writes}) w
+				on conflict (id) do nothing returning id)
+			select {entry} from {ids} {losers}`),
+
+		// An update never lowers expires, and seldom raises it, which keeps it out of the indexes.
+		updateOne: sql(`update {table} set revision = $2::bigint, written = clock_timestamp(), data = $3::bytea,
+				expires = greatest(expires, ` + expiry("$4::interval") + `)
+			where id = $1::uuid and revision = $5::bigint`),
+
+		updateMany: sql(`with landed as (
+				update {table} r set revision = w.token, written = clock_timestamp(), data = w.data,
+					expires = greatest(r.expires, ` + expiry("w.keep") + `)
+				from (select {writes}, unnest($5::bigint[]) as expect) w
+				where {matches} and r.revision = w.expect returning r.id)
+			select {entry} from {ids} {losers}`),
+
+		// All that a transaction for one new key needs, at the price of one statement. It has no
+		// scan to plan, so it borrows the lock timeout alone. It yields a row if the insert landed.
+		openAndInsertOne: sql(`with borrowed as materialized (
+				select current_setting('lock_timeout') as lock_timeout,
+					set_config('lock_timeout', '` + fmt.Sprint(rivalWait.Milliseconds()) + `', true),
+					` + strings.Replace(limitIdleTime, "$1", "$5", 1) + `),
+			landed as (
+				{insert} select $1::uuid, $2::bigint, clock_timestamp(), ` + expiry("$4::interval") + `, $3::bytea from borrowed
+				on conflict (id) do nothing returning 1)
+			select from landed
+			having case when set_config('lock_timeout', (select lock_timeout from borrowed), true) is not null
+				then count(*) = 1 end`),
+
+		read: sql(`select {entry} from {ids} join {table} r on {matches}`),
+
+		scan: sql(`select {entry}, r.expires <= statement_timestamp() from {table} r, lateral (select r.id) w
+			where r.id between $1::uuid and $2::uuid order by r.id limit ` + fmt.Sprint(scanPage)),
+
+		delete: sql(`delete from {table} where id = $1::uuid and revision = $2::bigint`),
+
+		purge: sql(`with purged as (
+				delete from {table} where ctid = any (array(
+					select ctid from {table}
+					where expires <= statement_timestamp() and expires < 'infinity'
+						and substr(data, 1, length($1::bytea)) = $1::bytea
+					order by expires limit $2::bigint for update skip locked))
+				returning expires)
+			select count(*), coalesce(date_part('epoch', clock_timestamp() - min(expires)) * 1e6, 0)::bigint from purged`),
+
+		// No query can see another's uncommitted insert, so each ID is tried and taken back.
+		// The block narrows the IDs in semel.probe down to those that are locked.
+		probe: "do " + quoteLiteral(sql(`declare
+				wait text := current_setting('lock_timeout');
+				probed uuid;
+				locked uuid[] := '{}';
+			begin
+				perform set_config('lock_timeout', '1', true);
+				foreach probed in array current_setting('semel.probe')::uuid[] loop
+					begin
+						perform from {table} where id = probed for update nowait;
+						if not found then
+							{insert} values (probed, 0, now(), 'infinity', '') on conflict (id) do nothing;
+						end if;
+						raise sqlstate 'SEMEL';
+					exception
+						when lock_not_available then locked := locked || probed;
+						when sqlstate 'SEMEL' then null;
+					end;
+				end loop;
+				perform set_config('lock_timeout', wait, true), set_config('semel.probe', locked::text, true);
+			end`)),
+		probed: `select unnest(current_setting('semel.probe')::uuid[])`,
+	}
+}
+
+// expiry is the time when a record written now is due, rounded up to a second so that
+// neighbours share an index entry. A null keep is for ever.
+func expiry(keep string) string {
+	return `coalesce(date_bin('1 s', clock_timestamp() + ` + keep + `, timestamptz 'epoch') + '1 s', 'infinity')`
+}
+
+// guard returns the statements that forbid and allow a commit. COMMIT must run the query of a
+// held cursor, and this one fails. ROLLBACK drops the cursor, and then it can't be closed.
+func guard(name string) (forbid, allow string) {
+	return "declare " + name + " no scroll cursor with hold for " +
+		"select current_setting('semel: a handler may not commit its transaction; return nil instead')", "close " + name
+}
+
+func quoteLiteral(text string) string {
+	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
+}

@@ -1,0 +1,130 @@
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// A sqlSession is the session of a *sql.Tx. Where it can reach a pgx connection underneath, it
+// is a pipeline. Otherwise each call is a round trip, with its arguments as text.
+type sqlSession struct {
+	tx *sql.Tx
+	// conn is nil for the caller's own transaction.
+	conn *sql.Conn
+}
+
+// withPgx calls use, if conn is one of pgx's.
+func withPgx(conn *sql.Conn, use func(*pgx.Conn) error) (used bool, err error) {
+	if conn == nil {
+		return false, nil
+	}
+	// An error returned through Raw could close conn, and wait for ever for its transaction.
+	_ = conn.Raw(func(raw any) error {
+		if wrapper, ok := raw.(interface{ Conn() *pgx.Conn }); ok {
+			used, err = true, use(wrapper.Conn())
+		}
+		return nil
+	})
+	return used, err
+}
+
+func (s *sqlSession) run(ctx context.Context, calls ...call) error {
+	if used, err := withPgx(s.conn, func(conn *pgx.Conn) error { return pipeline{conn}.run(ctx, calls...) }); used {
+		return err
+	}
+	for _, c := range calls {
+		if err := s.runAsText(ctx, c); err != nil {
+			return interpret(ctx, err)
+		}
+	}
+	return nil
+}
+
+func (s *sqlSession) check(ctx context.Context) error {
+	if used, err := withPgx(s.conn, func(conn *pgx.Conn) error { return pipeline{conn}.check(ctx) }); used {
+		return err
+	}
+	// A savepoint needs a transaction that is open and not aborted.
+	return s.exec(ctx, "savepoint semel_check; release semel_check")
+}
+
+func (s *sqlSession) exec(ctx context.Context, statements string) error {
+	_, err := s.tx.ExecContext(ctx, statements)
+	return interpret(ctx, err)
+}
+
+// interpret says what the failure of one of our statements shows of the transaction.
+func interpret(ctx context.Context, err error) error {
+	switch code := sqlState(err); {
+	case err == nil:
+		return nil
+	case errors.Is(err, sql.ErrTxDone), code == codeNoTransaction:
+		return errEnded
+	case code == codeAborted:
+		return errAborted
+	case code == "" && ctx.Err() == nil:
+		return fmt.Errorf("%w: %w", errConnectionLost, err)
+	}
+	return err
+}
+
+func (s *sqlSession) runAsText(ctx context.Context, c call) error {
+	arguments, err := asText(c.arguments)
+	if err != nil {
+		return err
+	}
+	if c.row == nil {
+		result, err := s.tx.ExecContext(ctx, c.sql, arguments...)
+		if err != nil || c.count == nil {
+			return err
+		}
+		count, err := result.RowsAffected()
+		c.count(count)
+		return err
+	}
+
+	rows, err := s.tx.QueryContext(ctx, c.sql, arguments...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		entry := make([][]byte, 4)
+		if err := rows.Scan(&entry[0], &entry[1], &entry[2], &entry[3]); err != nil {
+			return err
+		}
+		c.row(entry)
+	}
+	return rows.Err()
+}
+
+// A pgtype.Map is costly to make, and can't be shared.
+var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
+
+func asText(arguments []argument) ([]any, error) {
+	types := typeMaps.Get().(*pgtype.Map) //nolint:errcheck,forcetypeassert // the pool holds nothing else
+	defer typeMaps.Put(types)
+
+	texts := make([]any, len(arguments))
+	for i, a := range arguments {
+		if a.value == nil {
+			continue
+		}
+		var value any
+		if err := types.Scan(a.oid, pgtype.BinaryFormatCode, a.value, &value); err != nil {
+			return nil, err
+		}
+		text, err := types.Encode(a.oid, pgtype.TextFormatCode, value, nil)
+		if err != nil {
+			return nil, err
+		}
+		texts[i] = string(text)
+	}
+	return texts, nil
+}

@@ -1,0 +1,138 @@
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel-go/semel/store"
+)
+
+var isolationLevels = map[pgx.TxIsoLevel]sql.IsolationLevel{
+	"":                  sql.LevelDefault,
+	pgx.ReadUncommitted: sql.LevelReadUncommitted,
+	pgx.ReadCommitted:   sql.LevelReadCommitted,
+	pgx.RepeatableRead:  sql.LevelRepeatableRead,
+	pgx.Serializable:    sql.LevelSerializable,
+}
+
+// SQL returns the same store with transactions from sqlDB, for handlers on database/sql, sqlx or
+// GORM. It refuses a sqlDB that reaches another database. Closing either store closes both, and
+// leaves sqlDB open.
+func (db *DB) SQL(ctx context.Context, sqlDB *sql.DB) (*store.TxStore[*sql.Tx], error) {
+	if sqlDB == nil {
+		return nil, errors.New("postgres: the *sql.DB is nil")
+	}
+	d := sqlDriver{db.driver, sqlDB}
+	s := store.NewTx(db.Store, d)
+	if db.inspect {
+		return s, nil
+	}
+	if err := d.verify(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.Verify(ctx); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// sqlDriver is the store.TxDriver for *sql.Tx.
+type sqlDriver struct {
+	*driver
+	db *sql.DB
+}
+
+// verify takes a lock and looks for it through d.db. Unlike a name or an address, a lock is
+// shared by no copy of the database.
+func (d sqlDriver) verify(ctx context.Context) error {
+	conn, err := d.db.Conn(ctx)
+	if err != nil {
+		return unreachable(explain(err))
+	}
+	defer conn.Close() //nolint:errcheck // returns it to the pool
+	if _, err := withPgx(conn, func(conn *pgx.Conn) error { return verifyStatementCache(ctx, conn) }); err != nil {
+		return err
+	}
+
+	var elsewhere, synchronous bool
+	err = pgx.BeginFunc(ctx, d.private, func(tx pgx.Tx) error {
+		lock := rand.Int64() //nolint:gosec // unique, not secret
+		if _, err := tx.Exec(ctx, "select pg_advisory_xact_lock($1::bigint)", lock); err != nil {
+			return err
+		}
+		query := fmt.Sprintf("select pg_try_advisory_xact_lock(%d), current_setting('synchronous_commit') <> 'off'", lock)
+		return conn.QueryRowContext(ctx, query).Scan(&elsewhere, &synchronous)
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("postgres: checking that the *sql.DB reaches the store's database: %w", err)
+	case elsewhere:
+		return fmt.Errorf("%w: postgres: the *sql.DB reaches another database than the store; open both with the same URL", store.ErrUnusable)
+	case !synchronous:
+		return errAsynchronousCommit
+	}
+	return nil
+}
+
+func (d sqlDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.DriverTx[*sql.Tx], error) {
+	conn, err := d.db.Conn(ctx)
+	if err != nil {
+		return nil, explain(err)
+	}
+	// database/sql begins, commits and rolls back under one context, which each call has to bound.
+	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, cancel)
+	tx, err := conn.BeginTx(life, &sql.TxOptions{Isolation: isolationLevels[d.isolation]})
+	stop()
+	if err != nil {
+		cancel()
+		discard(conn)
+		return nil, fmt.Errorf("%w: %w", errConnectionLost, err)
+	}
+
+	session := &sqlSession{tx: tx, conn: conn}
+	return &transaction[*sql.Tx]{
+		sql: &d.sql, session: session, handle: tx, idleLimit: idleLimit,
+		commit: func(ctx context.Context) error {
+			defer context.AfterFunc(ctx, cancel)()
+			if err := session.run(ctx, call{sql: allowCommit}); err != nil {
+				return err
+			}
+			return tx.Commit()
+		},
+		end: func(ctx context.Context, _ bool) {
+			defer cancel()
+			defer context.AfterFunc(ctx, cancel)()
+			if err := tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) {
+				discard(conn)
+			}
+			_ = conn.Close() // returns it to the pool, unless it is discarded
+		},
+	}, nil
+}
+
+func discard(conn *sql.Conn) {
+	_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
+}
+
+func (d sqlDriver) Join(ctx context.Context, tx *sql.Tx) (store.DriverTx[*sql.Tx], error) {
+	session := &sqlSession{tx: tx}
+	t := &transaction[*sql.Tx]{sql: &d.sql, session: session, handle: tx, end: func(context.Context, bool) {}}
+	return join(ctx, t, session.exec)
+}
+
+func (d sqlDriver) MaxOpen() int {
+	if limit := d.db.Stats().MaxOpenConnections; limit > 0 {
+		return max(1, limit-1)
+	}
+	return defaultConnections - 1
+}
+
+func (sqlDriver) Transient(err error) bool { return transient(err) }
