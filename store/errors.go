@@ -64,6 +64,10 @@ func (e *MismatchError) Error() string {
 // Unwrap returns [ErrMismatch].
 func (e *MismatchError) Unwrap() error { return ErrMismatch }
 
+func errTooLarge(result []byte) error {
+	return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrResultTooLarge, len(result), MaxResultSize)
+}
+
 // Unmendable reports whether asking the store again can't get past err.
 func Unmendable(err error) bool {
 	return errors.Is(err, ErrUnusable) || errors.Is(err, ErrForeignData) ||

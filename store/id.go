@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -20,6 +21,8 @@ const IDPrefixSize = 4
 
 // String returns the ID as 32 hexadecimal digits.
 func (id ID) String() string { return hex.EncodeToString(id[:]) }
+
+func compareIDs(a, b *ID) int { return bytes.Compare(a[:], b[:]) }
 
 // A Scope is the space in which a key is unique.
 type Scope struct {

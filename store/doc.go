@@ -1,0 +1,15 @@
+// Package store remembers which keys are done. It holds the state machine that
+// all drivers share; open one with package postgres, sqlite, redis, natskv or
+// memory. Most programs then use it through package consumer, [Do] or [DoTx].
+//
+// A key is claimed tentatively, and becomes done only when its holder commits:
+//
+//	                 Claim               Commit
+//	nothing, or  ------------> claimed -----------> done
+//	 released    <------------  |   ^
+//	                Release     +---+ Extend, or another's Claim
+//	                                  once the lease has lapsed
+//
+// Leases lapse by the store's clock and are renewed in the background. Calls
+// from many goroutines share round trips, and none waits for a timer.
+package store

@@ -1,0 +1,144 @@
+package store
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// This file is the state machine. It does no I/O: each rule looks at what is
+// stored and says what to write in its place, if anything.
+
+// A view is a record as it was last seen. The zero view is a guess that nothing
+// is stored, which a swap corrects if it is wrong.
+type view struct {
+	record
+	revision Revision
+	age      time.Duration
+}
+
+func viewOf(id ID, entry Entry) (view, error) {
+	if !entry.Found {
+		return view{revision: entry.Revision}, nil
+	}
+	r, err := decodeRecord(entry.Data)
+	if err != nil {
+		return view{}, fmt.Errorf("record %v: %w", id, err)
+	}
+	return view{r, entry.Revision, max(entry.Age, 0)}, nil
+}
+
+func (v *view) live() bool { return v.state == StateClaimed && v.age < v.lease }
+
+func (v *view) heldBy(c *Claim) bool { return v.state == StateClaimed && v.holder == c.holder }
+
+// refusal says why c may not take the key. Its Status is zero if it may.
+func (v *view) refusal(c *Claim) Answer {
+	switch {
+	case v.state == StateDone && v.fingerprint.Matches(c.fingerprint):
+		return Answer{Status: Done, Age: v.age, Result: bytes.Clone(v.detail), ResultDropped: v.resultDropped}
+	case c.delivery != 0 && slices.Contains(v.buried, c.delivery):
+		return Answer{Status: Buried, Age: v.age}
+	case v.state == StateDone:
+		return Answer{Status: Mismatch, Age: v.age}
+	case v.live() && !v.heldBy(c):
+		return Answer{Status: Busy, Wait: v.lease - v.age}
+	}
+	return Answer{}
+}
+
+// successor starts the record with which c takes the key from v.
+func (v *view) successor(c *Claim, state State, now time.Time) record {
+	next := record{state: state, fence: v.fence, fingerprint: c.fingerprint, history: v.history, scope: c.scope}
+	if v.heldBy(c) {
+		return next
+	}
+	// The clock keeps the fence rising when the last one was purged.
+	next.fence = max(v.fence+1, uint64(max(now.UnixMicro(), 0))) //nolint:gosec // Not negative.
+	if v.state == StateClaimed {
+		next.abandoned++
+		if v.alone {
+			next.abandonedAlone++
+		}
+	}
+	return next
+}
+
+// A rule returns the record that t should write, or false to leave t.seen as it is.
+type rule func(t *transition) (record, bool)
+
+func claimRule(t *transition) (record, bool) {
+	if t.answer = t.seen.refusal(t.claim); t.answer.Status != 0 {
+		return record{}, false
+	}
+	next := t.seen.successor(t.claim, StateClaimed, t.sent)
+	next.holder, next.lease, next.detail = t.claim.holder, t.claim.lease, t.claim.store.instance
+	return next, true
+}
+
+// markRule goes straight to done: in a transaction, whose rollback is the release.
+func markRule(t *transition) (record, bool) {
+	if t.answer = t.seen.refusal(t.claim); t.answer.Status != 0 {
+		return record{}, false
+	}
+	return t.seen.successor(t.claim, StateDone, t.sent), true
+}
+
+// resultRule adds the result to a record that markRule wrote in this transaction.
+func resultRule(t *transition) (record, bool) {
+	next := t.seen.record
+	next.setResult(t.detail)
+	return next, next.state == StateDone
+}
+
+func extendRule(t *transition) (record, bool) {
+	return t.seen.record, t.seen.heldBy(t.claim)
+}
+
+func isolateRule(t *transition) (record, bool) {
+	next, held := extendRule(t)
+	next.alone = true
+	return next, held
+}
+
+// commitRule records the work even if the claim has gone, since it did happen.
+// It yields only to a result that is there already, or to a holder still at work.
+func commitRule(t *transition) (record, bool) {
+	if t.seen.state == StateDone || t.seen.live() && !t.seen.heldBy(t.claim) {
+		return record{}, false
+	}
+	next := t.seen.successor(t.claim, StateDone, t.sent)
+	next.setResult(t.detail)
+	return next, true
+}
+
+func releaseRule(t *transition) (record, bool) {
+	next := t.seen.successor(t.claim, StateReleased, t.sent)
+	next.fingerprint, next.detail = Fingerprint{}, t.detail[:min(len(t.detail), maxReason)]
+	return next, t.seen.heldBy(t.claim)
+}
+
+// buryRule releases, and notes the delivery. A replay starts with a clean slate.
+func buryRule(t *transition) (record, bool) {
+	next, held := releaseRule(t)
+	earlier := next.buried[max(len(next.buried)+1-maxBuried, 0):]
+	next.abandonedAlone, next.abandoned = 0, min(next.abandoned, 1) // still "may have happened"
+	next.buried = append(slices.Clip(earlier), t.claim.delivery)
+	return next, held
+}
+
+func forgetRule(t *transition) (record, bool) {
+	stored := t.seen.state != StateMissing && t.seen.state != stateForgotten
+	return record{state: stateForgotten, fence: t.seen.fence}, stored && !t.seen.live()
+}
+
+// maxReason is how much of a release's reason is kept, in bytes.
+const maxReason = 1024
+
+func (r *record) setResult(result []byte) {
+	r.detail, r.resultDropped = result, len(result) > MaxResultSize
+	if r.resultDropped {
+		r.detail = nil
+	}
+}

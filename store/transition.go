@@ -1,0 +1,119 @@
+package store
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// maxRounds bounds how often one transition loses a race before it reports the
+// key as locked. Each loss means that some other caller got through.
+const maxRounds = 32
+
+// A transition is one rule being applied to one record.
+type transition struct {
+	claim  *Claim
+	rule   rule
+	detail []byte
+
+	// seen is the stored record: a guess before, and the truth after.
+	seen view
+	// sent is when the latest swap was sent, which is no later than the store's stamp.
+	sent time.Time
+	// wrote reports that seen is this transition's own write.
+	wrote bool
+	// answer is the rule's reason for writing nothing, if it has one.
+	answer Answer
+	err    error
+
+	writing record
+}
+
+// apply takes each transition to its end, sharing swaps between them. It writes
+// on the strength of what was last seen, and decides again when that was wrong.
+func apply(ctx context.Context, via roundTripper, transitions ...*transition) {
+	pending := transitions
+	for round := 0; len(pending) > 0; round++ {
+		if round == maxRounds {
+			failAll(pending, ErrLocked)
+			return
+		}
+		var again []*transition
+		writers := make([]*transition, 0, 2) // on the stack, for the usual one or two
+		writes := make([]Write, 0, len(pending))
+		now := time.Now()
+		for _, t := range pending {
+			if write, ok := t.propose(now); ok {
+				writers, writes = append(writers, t), append(writes, write)
+			}
+		}
+		if len(writes) == 0 {
+			return
+		}
+		outcomes, err := via(ctx, writes)
+		if err != nil {
+			failAll(writers, err)
+			return
+		}
+		for i, t := range writers {
+			if !t.learn(&outcomes[i]) {
+				again = append(again, t)
+			}
+		}
+		pending = again
+	}
+}
+
+func failAll(transitions []*transition, err error) {
+	for _, t := range transitions {
+		t.err = err
+	}
+}
+
+func (t *transition) propose(now time.Time) (Write, bool) {
+	t.sent, t.wrote, t.err = now, false, nil
+	var ok bool
+	if t.writing, ok = t.rule(t); !ok {
+		return Write{}, false
+	}
+	t.writing.token = Revision(newToken())
+	keep := t.claim.retention
+	if t.writing.state == StateClaimed {
+		keep = min(keep, Forever-t.claim.lease) + t.claim.lease
+	}
+	return Write{ID: t.claim.id, Expect: t.seen.revision, Token: t.writing.token, Data: t.writing.encode(), Keep: keep}, true
+}
+
+// learn takes in the outcome of a write, and reports whether the transition is over.
+func (t *transition) learn(outcome *Swapped) bool {
+	switch {
+	case outcome.Err != nil:
+		t.err = outcome.Err
+	case outcome.Written:
+		t.seen, t.wrote = view{record: t.writing, revision: outcome.Entry.Revision}, true
+	default:
+		t.seen, t.err = viewOf(t.claim.id, outcome.Entry)
+		// A client that resends after a lost reply is shown its own write.
+		t.wrote = t.seen.state == StateClaimed && t.seen.token == t.writing.token
+	}
+	return t.wrote || t.err != nil
+}
+
+// newToken returns a random positive int64. The runtime seeds the generator from
+// the operating system, so two processes don't share a sequence.
+func newToken() uint64 {
+	return max(rand.Uint64()>>1, 1) //nolint:gosec // Unique, not secret.
+}
+
+// Transitions are large and last one call, so the hot paths reuse them.
+var spareTransitions = sync.Pool{New: func() any { return new(transition) }}
+
+func newTransition() *transition {
+	return spareTransitions.Get().(*transition) //nolint:errcheck,forcetypeassert // The pool holds nothing else.
+}
+
+func (t *transition) recycle() {
+	*t = transition{}
+	spareTransitions.Put(t)
+}
