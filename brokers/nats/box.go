@@ -13,6 +13,7 @@ import (
 
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/letter"
+	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/retry"
 )
 
@@ -77,7 +78,7 @@ func (b *box) publish(ctx context.Context, subject string, data []byte) error {
 		return retry.Permanent(errClosed)
 	case errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), b.root+"."):
 		return retry.Permanent(fmt.Errorf("let the user publish to %s.>: %w", b.root, last))
-	case errors.Is(err, jetstream.ErrNoStreamResponse) && sleep(attempt, secondLook):
+	case errors.Is(err, jetstream.ErrNoStreamResponse) && pause.For(attempt, secondLook):
 		if _, err := b.js.Stream(attempt, b.config.Name); isMissing(err) {
 			return retry.Permanent(fmt.Errorf("stream %q was deleted; start again to have it made: %w", b.config.Name, err))
 		}

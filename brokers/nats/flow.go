@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/retry"
 )
 
@@ -123,7 +124,7 @@ func (f *flow) fetch(ctx context.Context, startDrain func()) error {
 // pile up requests in the connection's buffer, which then all land at once.
 func (f *flow) awaitServer(ctx context.Context, p *puller, cause error) error {
 	f.intake.Outage(f.part, fmt.Errorf("nats: pull from %v: %w", f.durable, cause))
-	for sleep(ctx, retryEvery) {
+	for pause.For(ctx, retryEvery) {
 		info, err := f.examine(ctx)
 		switch {
 		case err == nil:
@@ -140,7 +141,7 @@ func (f *flow) awaitServer(ctx context.Context, p *puller, cause error) error {
 
 func (f *flow) watch(ctx context.Context) error {
 	part := f.part + " keep-alive"
-	for sleep(ctx, watchEvery) {
+	for pause.For(ctx, watchEvery) {
 		_, err := f.examine(ctx)
 		if retry.IsPermanent(err) {
 			return err
@@ -169,7 +170,7 @@ func (f *flow) examine(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	if isMissing(err) {
 		// Its successor may reuse the sequences of what is held.
 		f.ledger.abandon()
-		if !sleep(ctx, secondLook) {
+		if !pause.For(ctx, secondLook) {
 			return nil, ctx.Err()
 		}
 		if info, err = f.lookUp(ctx); isMissing(err) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/letter"
+	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/retry"
 )
 
@@ -30,7 +31,7 @@ func (f *flow) takeReplay(ctx context.Context, raw consumer.Message, h *hold) er
 		if retry.IsPermanent(err) {
 			return err
 		}
-		if !sleep(ctx, retryEvery) {
+		if !pause.For(ctx, retryEvery) {
 			return nil
 		}
 		f.intake.Outage(f.part, err)

@@ -155,13 +155,3 @@ func apiSubject(js jetstream.JetStream, call string) string {
 	}
 	return jetstream.DefaultAPIPrefix + call
 }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
