@@ -39,6 +39,7 @@ linters:
             - $gostd
             - github.com/go-json-experiment/json
             - golang.org/x/sync
+            - golang.org/x/time
             - github.com/semel-go/semel/observe$
             - github.com/semel-go/semel/retry$
             - github.com/semel-go/semel/store$
@@ -50,6 +51,7 @@ linters:
             - $gostd
             - github.com/go-json-experiment/json
             - golang.org/x/sync
+            - golang.org/x/time
             - github.com/semel-go/semel/observe$
             - github.com/semel-go/semel/retry$
             - github.com/semel-go/semel/store$

@@ -3,9 +3,11 @@ package consumer
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"iter"
 	"time"
 )
@@ -45,6 +47,8 @@ const (
 	ReasonNoKey Reason = "no_key"
 	// ReasonCrashLoop is a message during which the process died again and again.
 	ReasonCrashLoop Reason = "crash_loop"
+	// ReasonUnreadable is something on the consumer's replay topic that is not a replay.
+	ReasonUnreadable Reason = "unreadable"
 )
 
 // A Sink stores dead letters.
@@ -72,7 +76,7 @@ func (halt) Put(_ context.Context, l *Letter) error {
 type DeadLetters interface {
 	// List yields once each letter that was waiting when it began, roughly oldest
 	// first, in memory that doesn't grow with their bodies. The loop may call the
-	// other methods.
+	// other methods. After an error for one unreadable letter it carries on.
 	List(ctx context.Context) iter.Seq2[*Letter, error]
 
 	// Replay sends listed letters back to their consumer, and no other reader,
@@ -96,4 +100,17 @@ func letterID(m *Message) string {
 	p := m.Position
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d/%d/%d/%d/%s", m.Replays, p.Partition, p.Offset, p.Time.UnixNano(), p.Stream))
 	return hex.EncodeToString(sum[:10])
+}
+
+// deliveryOf stands for the same things as letterID, in the 64 bits that tell one
+// key's deliveries apart. Records hold it, so it must not change.
+func deliveryOf(m *Message) uint64 {
+	var space [96]byte
+	b := space[:0]
+	for _, n := range [...]int64{int64(m.Replays), int64(m.Position.Partition), m.Position.Offset, m.Position.Time.UnixNano()} {
+		b = binary.AppendVarint(b, n)
+	}
+	hash := fnv.New64a()
+	hash.Write(append(b, m.Position.Stream...))
+	return max(hash.Sum64(), 1)
 }

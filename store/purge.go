@@ -46,7 +46,7 @@ type purger struct {
 func (p *purger) start(s *Store) {
 	if every := s.options.PurgeEvery; every > 0 {
 		// Soon, for the sake of short-lived processes, and not in step with other instances.
-		p.schedule(s, every/20+rand.N(every/10+1)) //nolint:gosec // Jitter needs no secrecy.
+		p.schedule(s, every/20+rand.N(every/10+1))
 	}
 }
 

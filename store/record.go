@@ -101,7 +101,7 @@ func (r *record) encode() []byte {
 	if r.state == StateClaimed {
 		b = binary.BigEndian.AppendUint64(b, r.holder)
 		b = binary.BigEndian.AppendUint64(b, uint64(r.token))
-		b = binary.AppendUvarint(b, uint64(r.lease)) //nolint:gosec // A lease is positive.
+		b = binary.AppendUvarint(b, uint64(r.lease))
 	}
 	if flags&flagFingerprint != 0 {
 		b = append(binary.BigEndian.AppendUint32(b, r.fingerprint.Settings), r.fingerprint.Sum[:]...)
@@ -133,7 +133,7 @@ func decodeRecord(data []byte) (record, error) {
 	r.fence = in.number()
 	if r.state == StateClaimed {
 		r.holder, r.token = in.word(), Revision(in.word())
-		r.lease = time.Duration(min(in.number(), uint64(Forever))) //nolint:gosec // Bounded on this line.
+		r.lease = time.Duration(min(in.number(), uint64(Forever)))
 	}
 	if flags&flagFingerprint != 0 {
 		r.fingerprint = Fingerprint{binary.BigEndian.Uint32(in.fixed(4)), [32]byte(in.fixed(32))}
@@ -190,5 +190,5 @@ func (r *reader) text() []byte {
 	if size == 0 {
 		return nil
 	}
-	return r.fixed(int(size)) //nolint:gosec // No longer than a slice.
+	return r.fixed(int(size))
 }

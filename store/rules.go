@@ -55,7 +55,7 @@ func (v *view) successor(c *Claim, state State, now time.Time) record {
 		return next
 	}
 	// The clock keeps the fence rising when the last one was purged.
-	next.fence = max(v.fence+1, uint64(max(now.UnixMicro(), 0))) //nolint:gosec // Not negative.
+	next.fence = max(v.fence+1, uint64(max(now.UnixMicro(), 0)))
 	if v.state == StateClaimed {
 		next.abandoned++
 		if v.alone {

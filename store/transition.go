@@ -103,14 +103,14 @@ func (t *transition) learn(outcome *Swapped) bool {
 // newToken returns a random positive int64. The runtime seeds the generator from
 // the operating system, so two processes don't share a sequence.
 func newToken() uint64 {
-	return max(rand.Uint64()>>1, 1) //nolint:gosec // Unique, not secret.
+	return max(rand.Uint64()>>1, 1)
 }
 
 // Transitions are large and last one call, so the hot paths reuse them.
 var spareTransitions = sync.Pool{New: func() any { return new(transition) }}
 
 func newTransition() *transition {
-	return spareTransitions.Get().(*transition) //nolint:errcheck,forcetypeassert // The pool holds nothing else.
+	return spareTransitions.Get().(*transition)
 }
 
 func (t *transition) recycle() {

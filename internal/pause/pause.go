@@ -16,7 +16,7 @@ const (
 // to a second, each shortened at random by up to half.
 func After(tries int) time.Duration {
 	d := min(shortest<<min(max(tries-1, 0), 16), longest)
-	return d - rand.N(d/2) //nolint:gosec // Jitter needs no secrecy.
+	return d - rand.N(d/2)
 }
 
 // For waits for d, and reports false if ctx ended first.

@@ -1,0 +1,90 @@
+package consumer
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+)
+
+// recheckEvery is how soon a waiting partition notices room that others have
+// made. Room that it makes itself wakes it at once.
+const recheckEvery = 50 * time.Millisecond
+
+// load is an amount of messages.
+type load struct{ messages, bytes int }
+
+func (l *load) add(messages, bytes int) {
+	l.messages += messages
+	l.bytes += bytes
+}
+
+// flow is what back-pressure goes by. All but awake is guarded by the engine's mutex.
+type flow struct {
+	partitions int
+	held       load
+	// awake counts the lanes that have work now, as opposed to waiting to retry.
+	awake atomic.Int64
+
+	// finished counts jobs since the start of the period, and lastPace those of the one before.
+	finished, lastPace int
+	periodStart        time.Time
+}
+
+// pace is about how many jobs finish in a second.
+func (f *flow) pace() int { return max(f.finished, f.lastPace) }
+
+func (f *flow) tick(now time.Time) {
+	if elapsed := now.Sub(f.periodStart); elapsed >= time.Second {
+		f.lastPace, f.finished, f.periodStart = f.finished/int(elapsed/time.Second), 0, now
+	}
+}
+
+// Room implements [Partition].
+func (p *partition) Room(ctx context.Context) (messages, bytes int, err error) {
+	e := p.engine
+	for {
+		if err := p.stopping.Err(); err != nil {
+			return 0, 0, err
+		}
+		e.mu.Lock()
+		e.flow.tick(time.Now())
+		room := p.room()
+		p.wantsRoom = room.messages == 0
+		e.mu.Unlock()
+		if room.messages > 0 {
+			return room.messages, room.bytes, nil
+		}
+		select {
+		case <-p.roomMade:
+		case <-time.After(recheckEvery):
+		case <-p.stopping.Done():
+		case <-ctx.Done():
+			return 0, 0, ctx.Err()
+		}
+	}
+}
+
+// room is how much p may take now, or zero. The caller holds the mutex.
+func (p *partition) room() load {
+	cfg, f := &p.engine.cfg, &p.engine.flow
+	partitions := max(f.partitions, 1)
+	messages := share(cfg.MaxInFlight, f.held.messages, p.held.messages, partitions)
+	bytes := share(cfg.MaxBytes, f.held.bytes, p.held.bytes, partitions)
+
+	// Work that this instance won't start within a second is left for the others.
+	appetite := 2*cfg.Concurrency + f.pace() - int(f.awake.Load())
+	// A fetch for a handful of messages costs as much as one for hundreds.
+	worthFetching := min(cfg.MaxInFlight/(8*partitions), 256)
+
+	if p.held.messages > 0 && (messages < max(worthFetching, 1) || bytes < 1 || appetite < 1) {
+		return load{}
+	}
+	return load{max(min(messages, appetite), 1), max(bytes, 1)}
+}
+
+// share is how much more of limit a partition may take. Three quarters go to
+// whoever asks, in steps small enough that all may ask at once. The last quarter
+// is set aside in equal parts, so that a stuck partition can't starve the rest.
+func share(limit, allHeld, ownHeld, partitions int) int {
+	return max((limit-limit/4-allHeld)/partitions, limit/4/partitions-ownHeld)
+}

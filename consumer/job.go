@@ -1,0 +1,71 @@
+package consumer
+
+import (
+	"time"
+
+	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/store"
+)
+
+// A job is a message on its way through the engine. One goroutine has it at a time.
+type job struct {
+	msg       Message // the original, which no handler sees
+	receipt   Receipt
+	partition *partition
+	size      int
+
+	request store.Request
+	origin  observe.KeyOrigin
+
+	// attempts counts the failures that were the message's own.
+	attempts int
+	// delays counts the busy keys and outages since it last ran.
+	delays int
+	// wait is the time to let pass before the next try.
+	wait time.Duration
+	// doom is set once the message is to become a dead letter.
+	doom *doom
+
+	txHistory
+}
+
+// newJob identifies a message. One that has no usable key is doomed from the start.
+func (e *engine) newJob(m Message, receipt Receipt, p *partition) *job {
+	j := &job{msg: m, receipt: receipt, partition: p}
+	j.size = j.msg.Size()
+
+	var err error
+	if j.request, j.origin, err = e.identity.Of(&j.msg); err != nil {
+		j.request, j.doom = store.Request{}, &doom{ReasonNoKey, err}
+	}
+	j.msg.Key = j.request.Key
+	j.request.Lease, j.request.Retention, j.request.Delivery = e.cfg.Lease, e.cfg.Retention, deliveryOf(&j.msg)
+
+	if j.origin == observe.KeyPosition {
+		e.positionKeyLog.Do(func() {
+			e.cfg.Logger.Warn("semel: a message has no key, so its position serves as one, which catches a redelivery "+
+				"but not a producer's resend; send an Idempotency-Key header, or set Config.Key", "position", j.msg.Position.String())
+		})
+	}
+	return j
+}
+
+// attempt returns the handler's copy of the message.
+func (j *job) attempt(id store.ID, reclaimed bool) *Message {
+	m := j.msg.clone()
+	m.ID, m.Attempt, m.Reclaimed = id, j.attempts+1, reclaimed
+	return m
+}
+
+// orderingKey returns the name of m's lane, or "" if it needs none.
+func (e *engine) orderingKey(m *Message) string {
+	for _, orderBy := range [...]Selector{e.cfg.OrderBy, e.info.OrderBy} {
+		if orderBy == nil {
+			continue
+		}
+		if key, err := orderBy.Select(m); err == nil {
+			return key
+		}
+	}
+	return ""
+}
