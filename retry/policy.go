@@ -72,7 +72,7 @@ func (p Policy) Backoff(failedAttempts int) time.Duration {
 	if p.NoJitter {
 		return wait
 	}
-	return add(wait/2, rand.N(wait)) //nolint:gosec // Jitter keeps no secret.
+	return add(wait/2, rand.N(wait))
 }
 
 // Envelope returns the longest time from the start of the first attempt to the

@@ -29,8 +29,9 @@ func (f Fingerprint) Matches(other Fingerprint) bool {
 // numbers match only if their exact values do. Of a structured CloudEvent, only
 // the type, subject and data count. Anything else counts byte for byte.
 //
-// Bytes, Record and Value can disagree about one message, so each counts as a
-// setting of its own. Nothing in a payload changes the settings.
+// Nothing in a payload changes the settings, not even whether it comes as bytes or
+// as a Go value. Record counts as another setting, because it sees a record key
+// that the other methods can't.
 type Fingerprinting struct {
 	// Off makes absent fingerprints. A key that is reused for another payload then
 	// passes for a duplicate.
@@ -51,7 +52,7 @@ func (f Fingerprinting) Validate() error {
 }
 
 // Bytes returns the fingerprint of a payload as it was sent.
-func (f Fingerprinting) Bytes(payload []byte) Fingerprint { return f.make(methodBytes, nil, payload) }
+func (f Fingerprinting) Bytes(payload []byte) Fingerprint { return f.make(methodPayload, nil, payload) }
 
 // Record returns the fingerprint of a message's body and its record key, if any.
 func (f Fingerprinting) Record(recordKey, body []byte) Fingerprint {
@@ -68,7 +69,7 @@ func (f Fingerprinting) Value(v any) (Fingerprint, error) {
 	if err != nil {
 		return Fingerprint{}, fmt.Errorf("store: fingerprint the payload: %w", err)
 	}
-	return f.make(methodValue, nil, payload), nil
+	return f.Bytes(payload), nil
 }
 
 // A method is the low bits of [Fingerprint.Settings]. A change to what a method
@@ -76,9 +77,8 @@ func (f Fingerprinting) Value(v any) (Fingerprint, error) {
 type method uint32
 
 const (
-	methodBytes method = iota + 1
+	methodPayload method = iota + 1
 	methodRecord
-	methodValue
 
 	methodBits = 4
 )

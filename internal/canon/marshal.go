@@ -57,7 +57,7 @@ func (in *inspector) inspect(v reflect.Value, depth int) error {
 	case marshalsItself(v.Type()):
 		return in.leaf(v)
 	}
-	switch v.Kind() { //nolint:exhaustive // The other kinds are leaves.
+	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface:
 		return in.inspect(v.Elem(), depth+1)
 	case reflect.Struct:

@@ -39,7 +39,7 @@ var encoders = sync.Pool{New: func() any { return new(encoder) }}
 // byte for byte, as does JSON with nesting over [MaxDepth] or an exponent of over
 // 18 digits.
 func Sum(context, body []byte, ignore []string) [sha256.Size]byte {
-	e := encoders.Get().(*encoder) //nolint:errcheck,forcetypeassert // The pool holds nothing else.
+	e := encoders.Get().(*encoder)
 	sum := e.sum(context, body, ignore)
 	if len(context)+len(body) <= maxPooledInput {
 		e.reset(nil)

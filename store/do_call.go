@@ -1,0 +1,92 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/semel-go/semel/observe"
+)
+
+// A Call names one piece of work for [Do], [DoTx] or [DoInTx].
+type Call struct {
+	// Scope is the service, the route and, where clients choose their own keys,
+	// the tenant. Without one, a client that guesses a key gets another's result.
+	Scope Scope
+	// Key is any bytes, of any length but zero.
+	Key string
+	// Payload tells a reused key from a duplicate. It is the request's bytes, a Go
+	// value that JSON can hold, or a ready [Fingerprint].
+	Payload     any
+	Fingerprint Fingerprinting
+	// Lease and Retention are as in a [Request], and default to the store's.
+	Lease, Retention time.Duration
+	// Origin is optional, and only for the store's Observer.
+	Origin Origin
+}
+
+// An Origin says where a [Call] came from. Its fields are those of
+// [observe.Attempt] and [observe.Event].
+type Origin struct {
+	System, Destination string
+	// Headers continue the sender's trace. An http.Header will do.
+	Headers observe.Carrier
+	// Key defaults to [observe.KeyConfigured].
+	Key observe.KeyOrigin
+}
+
+func (c *Call) request() (req Request, err error) {
+	req = Request{Scope: c.Scope, Key: c.Key, Lease: c.Lease, Retention: c.Retention}
+	if err := c.Fingerprint.Validate(); err != nil {
+		return Request{}, err
+	}
+	switch payload := c.Payload.(type) {
+	case nil:
+		req.Fingerprint = c.Fingerprint.Bytes(nil)
+	case []byte:
+		req.Fingerprint = c.Fingerprint.Bytes(payload)
+	case json.RawMessage:
+		req.Fingerprint = c.Fingerprint.Bytes(payload)
+	case Fingerprint:
+		req.Fingerprint = payload
+	default:
+		req.Fingerprint, err = c.Fingerprint.Value(payload)
+	}
+	return req, err
+}
+
+// errPanicked stands for the error of work that never returned.
+var errPanicked = errors.New("the work panicked")
+
+// A cycle is one call on its way through a store.
+type cycle struct {
+	store *Store
+	call  *Call
+}
+
+func (c cycle) report(outcome observe.Outcome, age time.Duration) {
+	c.store.options.Observer.Observe(observe.Event{
+		Kind: observe.Message, Consumer: c.call.Scope.Name, Outcome: outcome, Duration: age,
+		KeyOrigin: cmp.Or(c.call.Origin.Key, observe.KeyConfigured),
+	})
+}
+
+// attempt runs work before the observer's eyes, and then ends its context.
+func attempt[R any](ctx *workContext, c cycle, work func(context.Context) (R, error)) (value R, err error) {
+	defer ctx.end()
+	observer := c.store.options.Observer
+	if _, unobserved := observer.(observe.Nop); unobserved {
+		return work(ctx)
+	}
+	origin := c.call.Origin
+	description := observe.Attempt{Consumer: c.call.Scope.Name, System: origin.System, Destination: origin.Destination, Number: 1}
+	if origin.Headers != nil {
+		description.Messages = []observe.Carrier{origin.Headers}
+	}
+	observed, finish := observer.StartAttempt(ctx, description)
+	err = errPanicked
+	defer func() { finish(err) }()
+	return work(observed)
+}
