@@ -1,0 +1,115 @@
+package natskv
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel-go/semel/store"
+)
+
+// listStep is how many messages a listing fetches at once.
+const listStep = 1000
+
+func (d *driver) Scan(ctx context.Context, prefix []byte) iter.Seq2[store.Entry, error] {
+	return func(yield func(store.Entry, error) bool) {
+		found := func(entry store.Entry) bool { return !entry.Found || yield(entry, nil) }
+		stream, err := d.stream(ctx)
+		switch {
+		case err != nil:
+		case len(prefix) > 0:
+			err = d.search(ctx, stream, prefix, found)
+		default:
+			if err = d.list(ctx, stream, found); err != nil {
+				err = d.bucket.explain(err)
+			}
+		}
+		if err != nil {
+			yield(store.Entry{}, err)
+		}
+	}
+}
+
+// search looks the prefix up in the leader's index of subjects.
+func (d *driver) search(ctx context.Context, stream jetstream.Stream, prefix []byte, yield func(store.Entry) bool) error {
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(d.bucket.keyPrefix()+hex.EncodeToString(prefix)+".*"))
+	if err != nil {
+		return d.bucket.explain(err)
+	}
+	var ids []store.ID
+	for subject := range info.State.Subjects {
+		if id, ok := d.bucket.id(subject); ok {
+			ids = append(ids, id)
+		}
+	}
+	entries, err := d.Read(ctx, ids)
+	for _, entry := range entries {
+		if !yield(entry) {
+			break
+		}
+	}
+	return err
+}
+
+// list reads the stream through a consumer that lasts as long as the call. An
+// entry that is written meanwhile moves to the end, and may be yielded twice.
+func (d *driver) list(ctx context.Context, stream jetstream.Stream, yield func(store.Entry) bool) error {
+	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 5 * time.Minute,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = stream.DeleteConsumer(cleanup, consumer.CachedInfo().Name) // Failing that, it expires.
+	}()
+
+	for received := uint64(0); ; {
+		messages, err := fetch(consumer)
+		if err != nil {
+			return err
+		}
+		info, err := consumer.Info(ctx)
+		if err != nil {
+			return err
+		}
+		// A page also ends early when the server is slow, and its rest is not sent again.
+		if received += uint64(len(messages)); received != info.Delivered.Consumer {
+			return errors.New("part of the listing was lost on its way; try again")
+		}
+		for _, message := range messages {
+			if id, ok := d.bucket.id(message.Subject); ok && !yield(entryOf(id, message, info.TimeStamp)) {
+				return nil
+			}
+		}
+		// Steady writers keep something pending, so a short page past the old end is enough.
+		if info.NumPending == 0 || len(messages) < listStep && info.Delivered.Stream >= stream.CachedInfo().State.LastSeq {
+			return nil
+		}
+	}
+}
+
+func fetch(consumer jetstream.Consumer) ([]jetstream.RawStreamMsg, error) {
+	page, err := consumer.FetchNoWait(listStep)
+	if err != nil {
+		return nil, err
+	}
+	var messages []jetstream.RawStreamMsg
+	for message := range page.Messages() {
+		position, err := message.Metadata()
+		if err != nil {
+			return nil, err
+		}
+		messages = append(messages, jetstream.RawStreamMsg{
+			Subject: message.Subject(), Header: message.Headers(), Data: message.Data(),
+			Sequence: position.Sequence.Stream, Time: position.Timestamp,
+		})
+	}
+	return messages, page.Error()
+}
