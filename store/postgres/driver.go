@@ -51,7 +51,7 @@ func privatePool(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, er
 				return err
 			}
 		}
-		direct, err := isDirect(ctx, conn)
+		direct, err := pipeline{conn}.direct(ctx)
 		if direct {
 			_, err = conn.Exec(ctx, configureSession)
 		}
@@ -69,12 +69,12 @@ func (d *driver) run(ctx context.Context, calls ...call) error {
 	defer pooled.Release()
 
 	conn := pooled.Conn()
-	direct, err := isDirect(ctx, conn)
+	direct, err := pipeline{conn}.direct(ctx)
 	if err != nil {
 		return err
 	}
 	if !direct {
-		calls = slices.Concat([]call{{sql: beginReadCommitted}, {sql: configureLocally}}, calls, []call{{sql: "commit"}})
+		calls = slices.Concat([]call{{sql: "begin isolation level read committed"}, {sql: configureLocally}}, calls, []call{{sql: "commit"}})
 	}
 	err = pipeline{conn}.run(ctx, calls...)
 	if err != nil {

@@ -21,6 +21,7 @@ const (
 	codeDeadlock        = "40P01"
 	codeNotPermitted    = "42501"
 	codeDiskFull        = "53100"
+	codeCancelled       = "57014"
 	codeLockTimeout     = "55P03"
 )
 
@@ -63,7 +64,7 @@ func explain(err error) error {
 
 // explainWrite is explain for a statement that waits for the rows that it writes.
 func explainWrite(err error) error {
-	if sqlState(err) == codeLockTimeout {
+	if sqlState(err) == codeLockTimeout || errors.Is(err, store.ErrLocked) {
 		return store.ErrLocked
 	}
 	return explain(err)

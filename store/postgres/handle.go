@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -20,27 +21,30 @@ type handle struct {
 
 // lent is a connection for as long as handlers may use it.
 type lent struct {
-	conn *pgx.Conn
+	pipeline
 	// returned is atomic for the sake of a goroutine that outlives its handler.
 	returned atomic.Bool
-	// meddled records a refused Commit or Rollback, whose error a handler may ignore.
-	meddled    bool
+	// guarded is set once the server refuses a commit.
+	guarded bool
+	// spoiled keeps a refusal that a handler may ignore.
+	spoiled    error
 	savepoints int
 	// plain is pgx's own view of the transaction, which large objects need.
 	plain pgx.Tx
 }
 
-func lend(conn *pgx.Conn) *handle { return &handle{lent: &lent{conn: conn}} }
+func lend(conn *pgx.Conn) *handle { return &handle{lent: &lent{pipeline: pipeline{conn}}} }
 
-func (l *lent) run(ctx context.Context, calls ...call) error {
-	return pipeline{l.conn}.run(ctx, calls...)
-}
+func (l *lent) check(ctx context.Context) error { return cmp.Or(l.spoiled, l.pipeline.check(ctx)) }
 
-func (l *lent) check(ctx context.Context) error {
-	if l.meddled {
-		return errEnded
+// guard puts the guard in place. It costs as much as an insert, so it waits until it is needed.
+func (l *lent) guard(ctx context.Context) error {
+	if l.guarded {
+		return nil
 	}
-	return pipeline{l.conn}.check(ctx)
+	err := l.run(ctx, call{sql: forbidCommit})
+	l.guarded = err == nil
+	return err
 }
 
 func (l *lent) takeBack(ctx context.Context) {
@@ -58,6 +62,14 @@ func (h *handle) usable() error {
 		return errEnded
 	}
 	return nil
+}
+
+// admit readies the transaction for a handler's SQL.
+func (h *handle) admit(ctx context.Context, sql string) error {
+	if err := h.usable(); err != nil || h.guarded || staysInTransaction(sql) {
+		return err
+	}
+	return h.guard(ctx)
 }
 
 func (h *handle) Begin(ctx context.Context) (pgx.Tx, error) {
@@ -78,7 +90,7 @@ func (h *handle) finish(ctx context.Context, command string) error {
 		return err
 	}
 	if h.savepoint == "" {
-		h.meddled = true
+		h.spoiled = errEnded
 		return errEnded
 	}
 	_, err := h.Exec(ctx, command+h.savepoint)
@@ -87,29 +99,31 @@ func (h *handle) finish(ctx context.Context, command string) error {
 }
 
 func (h *handle) Exec(ctx context.Context, sql string, arguments ...any) (pgconn.CommandTag, error) {
-	if err := h.usable(); err != nil {
+	if err := h.admit(ctx, sql); err != nil {
 		return pgconn.CommandTag{}, err
 	}
 	return h.conn.Exec(ctx, sql, arguments...)
 }
 
 func (h *handle) Query(ctx context.Context, sql string, arguments ...any) (pgx.Rows, error) {
-	if err := h.usable(); err != nil {
+	if err := h.admit(ctx, sql); err != nil {
 		return pgx.FailedBatchResults(&pgx.Batch{}, err).Query()
 	}
 	return h.conn.Query(ctx, sql, arguments...)
 }
 
 func (h *handle) QueryRow(ctx context.Context, sql string, arguments ...any) pgx.Row {
-	if err := h.usable(); err != nil {
+	if err := h.admit(ctx, sql); err != nil {
 		return pgx.FailedBatchResults(&pgx.Batch{}, err).QueryRow()
 	}
 	return h.conn.QueryRow(ctx, sql, arguments...)
 }
 
 func (h *handle) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
-	if err := h.usable(); err != nil {
-		return pgx.FailedBatchResults(batch, err)
+	for _, query := range batch.QueuedQueries {
+		if err := h.admit(ctx, query.SQL); err != nil {
+			return pgx.FailedBatchResults(batch, err)
+		}
 	}
 	return h.conn.SendBatch(ctx, batch)
 }
@@ -122,7 +136,7 @@ func (h *handle) CopyFrom(ctx context.Context, table pgx.Identifier, columns []s
 }
 
 func (h *handle) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
-	if err := h.usable(); err != nil {
+	if err := h.admit(ctx, sql); err != nil {
 		return nil, err
 	}
 	return h.conn.Prepare(ctx, name, sql)
@@ -146,4 +160,15 @@ func (h *handle) LargeObjects() pgx.LargeObjects {
 	return h.plain.LargeObjects()
 }
 
-func (h *handle) Conn() *pgx.Conn { return h.conn }
+// Conn gives away a connection on which anything may be run, so the guard goes up first. While
+// rows are open it can't, and a caller that wants to run something has to close those first.
+func (h *handle) Conn() *pgx.Conn {
+	if h.usable() == nil && !h.guarded && !h.conn.PgConn().IsBusy() {
+		ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+		defer cancel()
+		if err := h.guard(ctx); err != nil {
+			h.spoiled = cmp.Or(h.check(ctx), err)
+		}
+	}
+	return h.conn
+}

@@ -25,12 +25,15 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 		begin += " isolation level " + string(d.isolation)
 	}
 	return &transaction[pgx.Tx]{
-		sql: &d.sql, session: h, handle: h, begin: begin, idleLimit: idleLimit,
+		sql: &d.sql, session: h, handle: h, before: begin, idleLimit: idleLimit,
 		commit: func(ctx context.Context) error {
 			if err := h.check(ctx); err != nil {
 				return err
 			}
-			return h.run(ctx, call{sql: allowCommit}, call{sql: "commit"})
+			if h.guarded {
+				return h.run(ctx, call{sql: allowCommit}, call{sql: "commit"})
+			}
+			return h.run(ctx, call{sql: "commit"})
 		},
 		end: func(ctx context.Context, _ bool) {
 			h.takeBack(ctx)
@@ -42,6 +45,7 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 
 func (d pgxDriver) Join(ctx context.Context, tx pgx.Tx) (store.DriverTx[pgx.Tx], error) {
 	h := lend(tx.Conn())
+	h.guarded = true
 	t := &transaction[pgx.Tx]{
 		sql: &d.sql, session: h, handle: h,
 		end: func(ctx context.Context, _ bool) { h.takeBack(ctx) },

@@ -5,16 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/semel-go/semel/store"
 )
 
 // A call is one statement to run.
 type call struct {
 	sql       string
 	arguments []argument
+	// timed has the statement cancelled after rivalWait. It needs a direct session.
+	timed bool
 	// row, if set, gets each row in binary, valid until it returns.
 	row func(columns [][]byte)
 	// count, if set, gets the number of rows that were written or selected.
@@ -27,6 +32,8 @@ type session interface {
 	run(ctx context.Context, calls ...call) error
 	// check fails unless the session is idle in a healthy transaction.
 	check(ctx context.Context) error
+	// direct reports whether the session is a pipeline with no pooler in it.
+	direct(ctx context.Context) (bool, error)
 }
 
 // A pipeline is a session that sends all its calls in one round trip.
@@ -50,13 +57,15 @@ func (p pipeline) run(ctx context.Context, calls ...call) error {
 }
 
 func (p pipeline) send(ctx context.Context, calls []call) error {
-	direct, err := isDirect(ctx, p.conn)
+	direct, err := p.direct(ctx)
 	if err != nil {
 		return err
 	}
 
 	var batch pgconn.Batch
+	timed := false
 	for _, c := range calls {
+		timed = timed || c.timed
 		values := make([][]byte, len(c.arguments))
 		for i, a := range c.arguments {
 			values[i] = a.value
@@ -72,7 +81,32 @@ func (p pipeline) send(ctx context.Context, calls []call) error {
 		batch.ExecStatement(prepared, values, allBinary, allBinary)
 	}
 
-	results := p.conn.PgConn().ExecBatch(ctx, &batch)
+	if timed {
+		return p.withinRivalWait(ctx, func() error { return p.exchange(ctx, &batch, calls) })
+	}
+	return p.exchange(ctx, &batch, calls)
+}
+
+// withinRivalWait has the server cancel exchange if it takes too long. It waits until the
+// server has taken any such request, which could otherwise hit a handler's statement.
+func (p pipeline) withinRivalWait(ctx context.Context, exchange func() error) error {
+	requested := make(chan error, 1)
+	timer := time.AfterFunc(rivalWait, func() { requested <- p.conn.PgConn().CancelRequest(ctx) })
+	err := exchange()
+	if timer.Stop() {
+		return err
+	}
+	if failure := cmp.Or(<-requested, ctx.Err()); failure != nil {
+		return cmp.Or(err, errors.Join(failure, p.conn.Close(ctx)))
+	}
+	if sqlState(err) == codeCancelled {
+		return store.ErrLocked
+	}
+	return err
+}
+
+func (p pipeline) exchange(ctx context.Context, batch *pgconn.Batch, calls []call) error {
+	results := p.conn.PgConn().ExecBatch(ctx, batch)
 	for _, c := range calls {
 		if !results.NextResult() {
 			break
@@ -106,20 +140,20 @@ func (p pipeline) check(context.Context) error {
 	return nil
 }
 
-// isDirect reports whether conn keeps one server session to itself. Behind a pooler it doesn't,
+// direct reports whether the connection keeps one server session to itself. Behind a pooler it doesn't,
 // so prepared statements and settings don't last. A pooler gives itself away by making up the
 // process ID that it tells its client.
-func isDirect(ctx context.Context, conn *pgx.Conn) (bool, error) {
+func (p pipeline) direct(ctx context.Context) (bool, error) {
 	const key = "semel.direct"
-	notes := conn.PgConn().CustomData()
+	notes := p.conn.PgConn().CustomData()
 	if direct, known := notes[key].(bool); known {
 		return direct, nil
 	}
 	var pid uint32
-	if err := conn.QueryRow(ctx, "select pg_backend_pid()", pgx.QueryExecModeExec).Scan(&pid); err != nil {
+	if err := p.conn.QueryRow(ctx, "select pg_backend_pid()", pgx.QueryExecModeExec).Scan(&pid); err != nil {
 		return false, err
 	}
-	direct := pid == conn.PgConn().PID()
+	direct := pid == p.conn.PgConn().PID()
 	notes[key] = direct
 	return direct, nil
 }

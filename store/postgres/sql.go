@@ -32,10 +32,9 @@ func selectEach(format string, lockWait time.Duration) string {
 	return "select " + strings.Join(calls, ", ")
 }
 
-const (
-	beginReadCommitted = "begin isolation level read committed"
-	limitIdleTime      = "set_config('idle_in_transaction_session_timeout', $1::bigint::text, true)"
-)
+func limitIdleTime(milliseconds string) string {
+	return "set_config('idle_in_transaction_session_timeout', " + milliseconds + "::bigint::text, true)"
+}
 
 var (
 	configureSession = selectEach("set_config('{name}', '{value}', false)", swapWait) +
@@ -50,9 +49,10 @@ var (
 
 // statements is the SQL for one table.
 type statements struct {
-	insertOne, insertMany, updateOne, updateMany, openAndInsertOne string
-	read, scan, delete, purge                                      string
-	probe, probed                                                  string
+	insertOne, insertMany, limitIdleTimeAndInsertOne string
+	updateOne, updateMany                            string
+	read, scan, delete, purge                        string
+	probe, probed                                    string
 }
 
 func newStatements(table string) statements {
@@ -95,18 +95,10 @@ func newStatements(table string) statements {
 				where {matches} and r.revision = w.expect returning r.id)
 			select {entry} from {ids} {losers}`),
 
-		// All that a transaction for one new key needs, at the price of one statement. It has no
-		// scan to plan, so it borrows the lock timeout alone. It yields a row if the insert landed.
-		openAndInsertOne: sql(`with borrowed as materialized (
-				select current_setting('lock_timeout') as lock_timeout,
-					set_config('lock_timeout', '` + fmt.Sprint(rivalWait.Milliseconds()) + `', true),
-					` + strings.Replace(limitIdleTime, "$1", "$5", 1) + `),
-			landed as (
-				{insert} select $1::uuid, $2::bigint, clock_timestamp(), ` + expiry("$4::interval") + `, $3::bytea from borrowed
-				on conflict (id) do nothing returning 1)
-			select from landed
-			having case when set_config('lock_timeout', (select lock_timeout from borrowed), true) is not null
-				then count(*) = 1 end`),
+		// The usual start of a transaction, at the price of one statement.
+		limitIdleTimeAndInsertOne: sql(`{insert} values ($1::uuid, $2::bigint,
+				case when ` + limitIdleTime("$5") + ` is not null then clock_timestamp() end, ` + expiry("$4::interval") + `, $3::bytea)
+			on conflict (id) do nothing`),
 
 		read: sql(`select {entry} from {ids} join {table} r on {matches}`),
 
@@ -154,13 +146,6 @@ func newStatements(table string) statements {
 // neighbours share an index entry. A null keep is for ever.
 func expiry(keep string) string {
 	return `coalesce(date_bin('1 s', clock_timestamp() + ` + keep + `, timestamptz 'epoch') + '1 s', 'infinity')`
-}
-
-// guard returns the statements that forbid and allow a commit. COMMIT must run the query of a
-// held cursor, and this one fails. ROLLBACK drops the cursor, and then it can't be closed.
-func guard(name string) (forbid, allow string) {
-	return "declare " + name + " no scroll cursor with hold for " +
-		"select current_setting('semel: a handler may not commit its transaction; return nil instead')", "close " + name
 }
 
 func quoteLiteral(text string) string {

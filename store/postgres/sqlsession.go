@@ -54,6 +54,14 @@ func (s *sqlSession) check(ctx context.Context) error {
 	return s.exec(ctx, "savepoint semel_check; release semel_check")
 }
 
+func (s *sqlSession) direct(ctx context.Context) (direct bool, err error) {
+	_, err = withPgx(s.conn, func(conn *pgx.Conn) error {
+		direct, err = pipeline{conn}.direct(ctx)
+		return err
+	})
+	return direct, err
+}
+
 func (s *sqlSession) exec(ctx context.Context, statements string) error {
 	_, err := s.tx.ExecContext(ctx, statements)
 	return interpret(ctx, err)

@@ -99,7 +99,7 @@ func (d sqlDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 
 	session := &sqlSession{tx: tx, conn: conn}
 	return &transaction[*sql.Tx]{
-		sql: &d.sql, session: session, handle: tx, idleLimit: idleLimit,
+		sql: &d.sql, session: session, handle: tx, after: forbidCommit, idleLimit: idleLimit,
 		commit: func(ctx context.Context) error {
 			defer context.AfterFunc(ctx, cancel)()
 			if err := session.run(ctx, call{sql: allowCommit}); err != nil {

@@ -12,19 +12,16 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-var forbidCommit, allowCommit = guard("semel_guard")
-
 // A transaction is a store.DriverTx, on either kind of handle.
 type transaction[T any] struct {
 	sql     *statements
 	session session
 	handle  T
 
-	// begin, if set, travels with the first swap.
-	begin string
-	// idleLimit is zero in the caller's own transaction, whose limits are its own.
-	idleLimit time.Duration
-	// opened is set once the guard is in place.
+	// before and after, if set, are statements that travel with the first swap.
+	before, after string
+	idleLimit     time.Duration
+	// opened is set from the start in the caller's own transaction, whose limits are its own.
 	opened bool
 	ended  bool
 
@@ -42,7 +39,7 @@ func (t *transaction[T]) Swap(ctx context.Context, writes []store.Write) ([]stor
 		}
 	} else {
 		t.opened = true
-		err = t.session.run(ctx, t.opening(s.calls())...)
+		err = t.open(ctx, s.calls())
 	}
 	if err != nil {
 		return nil, explainWrite(err)
@@ -51,21 +48,30 @@ func (t *transaction[T]) Swap(ctx context.Context, writes []store.Write) ([]stor
 	return outcomes, explain(err)
 }
 
-// opening returns the calls that start the transaction around its first swap.
-func (t *transaction[T]) opening(swap []call) []call {
-	calls := make([]call, 0, 7)
-	if t.begin != "" {
-		calls = append(calls, call{sql: t.begin})
+// open starts the transaction around its first swap.
+func (t *transaction[T]) open(ctx context.Context, swap []call) error {
+	direct, err := t.session.direct(ctx)
+	if err != nil {
+		return err
+	}
+	calls := make([]call, 0, 3)
+	if t.before != "" {
+		calls = append(calls, call{sql: t.before})
 	}
 	idleLimit := intArgument(min(t.idleLimit.Milliseconds(), math.MaxInt32))
-	if len(swap) == 1 && swap[0].sql == t.sql.insertOne {
-		swap[0].sql, swap[0].arguments = t.sql.openAndInsertOne, append(swap[0].arguments, idleLimit)
-		calls = append(calls, swap[0])
+	if one := swap[0]; direct && len(swap) == 1 && one.sql == t.sql.insertOne {
+		// Borrowing settings would cost more than the insert. It has no scan to plan, and a
+		// timer can bound its wait.
+		one.sql, one.arguments, one.timed = t.sql.limitIdleTimeAndInsertOne, append(one.arguments, idleLimit), true
+		calls = append(calls, one)
 	} else {
-		calls = append(calls, call{sql: "select " + limitIdleTime, arguments: []argument{idleLimit}})
+		calls = append(calls, call{sql: "select " + limitIdleTime("$1"), arguments: []argument{idleLimit}})
 		calls = append(calls, underOurSettings(swap)...)
 	}
-	return append(calls, call{sql: forbidCommit})
+	if t.after != "" {
+		calls = append(calls, call{sql: t.after})
+	}
+	return t.session.run(ctx, calls...)
 }
 
 func (t *transaction[T]) run(ctx context.Context, calls ...call) error {
@@ -115,7 +121,7 @@ var joins atomic.Uint64
 // caller's handle, so that a transaction which is over is refused.
 func join[T any](ctx context.Context, t *transaction[T], exec func(context.Context, string) error) (store.DriverTx[T], error) {
 	name := fmt.Sprint("semel_", joins.Add(1))
-	forbid, allow := guard(name)
+	forbid, allow := guardSQL(name)
 	if err := exec(ctx, "savepoint "+name+"; "+forbid); err != nil {
 		return nil, fmt.Errorf("postgres: joining the transaction: %w", err)
 	}

@@ -44,7 +44,7 @@ func (d *driver) pooled(ctx context.Context) (bool, error) {
 		return false, explain(err)
 	}
 	defer conn.Release()
-	direct, err := isDirect(ctx, conn.Conn())
+	direct, err := pipeline{conn.Conn()}.direct(ctx)
 	return !direct, explain(err)
 }
 
@@ -52,7 +52,7 @@ func (d *driver) pooled(ctx context.Context) (bool, error) {
 // pooler then loses. The proof is that a second client can see what the first has prepared.
 func verifyStatementCache(ctx context.Context, conn *pgx.Conn) error {
 	config := conn.Config()
-	direct, err := isDirect(ctx, conn)
+	direct, err := pipeline{conn}.direct(ctx)
 	if err != nil || direct || config.DefaultQueryExecMode != pgx.QueryExecModeCacheStatement {
 		return explain(err)
 	}
