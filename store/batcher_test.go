@@ -1,0 +1,131 @@
+package store_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/semel-go/semel/internal/faulty"
+	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/memory"
+)
+
+// slowSwaps makes each swap take a millisecond, checks its order and counts it.
+func slowSwaps(t *testing.T, r rig) *atomic.Int32 {
+	var swaps atomic.Int32
+	r.link.OnSwap(func(ctx context.Context, writes []store.Write, next faulty.Swap) ([]store.Swapped, error) {
+		swaps.Add(1)
+		for i := 1; i < len(writes); i++ {
+			assert.Negative(t, bytes.Compare(writes[i-1].ID[:], writes[i].ID[:]), "IDs ascend and don't repeat")
+		}
+		time.Sleep(time.Millisecond)
+		return next(ctx, writes)
+	})
+	return &swaps
+}
+
+func TestANewKeyCostsTwoSwapsAndADuplicateOneWithNoWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, memory.NewDriver())
+		swaps, start := slowSwaps(t, r), time.Now()
+
+		_, err := r.Commit(t.Context(), r.acquire(t, "k"), nil)
+		require.NoError(t, err)
+		assert.EqualValues(t, 2, swaps.Load())
+
+		answer, err := r.Claim(t.Context(), request("k"))
+		require.NoError(t, err)
+		assert.Equal(t, store.Done, answer.Status)
+		assert.EqualValues(t, 3, swaps.Load())
+		assert.Equal(t, 3*time.Millisecond, time.Since(start))
+	})
+}
+
+func TestAdvanceCommitsAndClaimsInOneSwap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, memory.NewDriver())
+		first := r.acquire(t, "first")
+		swaps := slowSwaps(t, r)
+
+		next, err := r.Advance(t.Context(), first, request("second"))
+		require.NoError(t, err)
+		assert.Equal(t, store.Acquired, next.Status)
+		assert.EqualValues(t, 1, swaps.Load())
+
+		same, err := r.Advance(t.Context(), next.Claim, request("second"))
+		require.NoError(t, err)
+		assert.Zero(t, same.Status, "a key can't follow itself in one swap")
+		for _, key := range []string{"first", "second"} {
+			record, err := r.Find(t.Context(), request(key).Scope.ID(key))
+			require.NoError(t, err)
+			assert.Equal(t, store.StateDone, record.State)
+		}
+	})
+}
+
+func TestConcurrentClaimsShareSwapsAndEachKeyHasOneWinner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, memory.NewDriver())
+		swaps := slowSwaps(t, r)
+
+		var claimers sync.WaitGroup
+		var winners atomic.Int32
+		for i := range 900 {
+			claimers.Go(func() {
+				answer, err := r.Claim(t.Context(), request(fmt.Sprint(i/3)))
+				assert.NoError(t, err)
+				if answer.Status == store.Acquired {
+					winners.Add(1)
+				}
+			})
+		}
+		claimers.Wait()
+		assert.EqualValues(t, 300, winners.Load())
+		assert.LessOrEqual(t, swaps.Load(), int32(12))
+	})
+}
+
+func TestALockedRecordIsBusyAndItsNeighboursGoOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, memory.NewDriver())
+		locked := request("").Scope.ID("locked")
+		r.link.OnSwap(func(ctx context.Context, writes []store.Write, next faulty.Swap) ([]store.Swapped, error) {
+			outcomes, err := next(ctx, writes)
+			for i := range writes {
+				if writes[i].ID == locked {
+					outcomes[i] = store.Swapped{Err: store.ErrLocked}
+				}
+			}
+			return outcomes, err
+		})
+		answers, err := r.Mark(t.Context(), request("a"), request("locked"), request("b"))
+		require.NoError(t, err)
+		assert.Equal(t, []store.Status{store.Acquired, store.Busy, store.Acquired},
+			[]store.Status{answers[0].Status, answers[1].Status, answers[2].Status})
+		assert.NoError(t, r.Health().Err, "contention is not an outage")
+	})
+}
+
+func TestACancelledClaimDoesNotWaitForAHungStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, memory.NewDriver())
+		r.link.OnSwap(func(ctx context.Context, _ []store.Write, _ faulty.Swap) ([]store.Swapped, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		start := time.Now()
+		_, err := r.Claim(ctx, request("k"))
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.LessOrEqual(t, time.Since(start), 2*time.Second)
+	})
+}
