@@ -1,0 +1,107 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/segmentio/kafka-go/sasl"
+
+	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+	"github.com/semel-go/semel/internal/letter"
+	"github.com/semel-go/semel/internal/redact"
+)
+
+// Config says where a [Source] reads. It applies to every connection.
+type Config struct {
+	// Brokers are some of the cluster's addresses, as host:port. The port defaults
+	// to 9092, and an entry may be a list with commas.
+	Brokers []string
+	// Topics must exist. An entry may be a list with commas.
+	Topics []string
+	// TLS encrypts the connections. An empty value trusts the system's roots.
+	TLS *tls.Config
+	// SASL logs in. kafka-go's sasl/plain and sasl/scram have the usual mechanisms.
+	SASL sasl.Mechanism
+	// ClientID is the name in the broker's logs and quotas. The default is "semel".
+	ClientID string
+	// Dial opens a connection, before TLS. The default is a net.Dialer's.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// DeadLetterTopic names the topic that keeps the named consumer's dead letters.
+func DeadLetterTopic(name string) string { return letter.Token(name) + ".semel.dead" }
+
+// ReplayTopic names the topic through which dead letters return to the named consumer.
+func ReplayTopic(name string) string { return letter.Token(name) + ".semel.replay" }
+
+func (c Config) options() (wire.Options, error) {
+	options := wire.Options{ClientID: cmp.Or(c.ClientID, "semel"), TLS: c.TLS, SASL: c.SASL, Dial: c.Dial}
+	if options.Dial == nil {
+		options.Dial = new(net.Dialer).DialContext
+	}
+	// Before the split, which could part a password from what marks it as one.
+	if all := strings.Join(c.Brokers, ","); strings.ContainsAny(all, "@?") {
+		return options, errors.New("kafka: Config.Brokers takes only host:port; credentials go in Config.SASL")
+	}
+	for _, entry := range splitList(c.Brokers) {
+		addr, err := c.address(entry)
+		if err != nil {
+			return options, fmt.Errorf("kafka: Config.Brokers has %q: %w", redact.URL(entry), err)
+		}
+		options.Seeds = append(options.Seeds, addr)
+	}
+	if len(options.Seeds) == 0 {
+		return options, errors.New("kafka: Config.Brokers is empty; give at least one host:port")
+	}
+	return options, nil
+}
+
+// address accepts the prefixes of a broker's listeners, and refuses one that asks
+// for protection which the Config doesn't give.
+func (c Config) address(entry string) (string, error) {
+	if scheme, rest, found := strings.Cut(entry, "://"); found {
+		switch scheme = strings.ToLower(scheme); {
+		case !slices.Contains([]string{"kafka", "tcp", "plaintext", "ssl", "sasl_plaintext", "sasl_ssl"}, scheme):
+			return "", errors.New("want host:port")
+		case strings.HasSuffix(scheme, "ssl") && c.TLS == nil:
+			return "", errors.New("that needs Config.TLS")
+		case strings.HasPrefix(scheme, "sasl") && c.SASL == nil:
+			return "", errors.New("that needs Config.SASL")
+		}
+		entry = strings.TrimSuffix(rest, "/")
+	}
+	host, port, err := net.SplitHostPort(entry)
+	if err != nil {
+		host, port, err = net.SplitHostPort(entry + ":9092")
+	}
+	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || host == "" || strings.Contains(host, "/") {
+		return "", errors.New("want host:port")
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+var topicName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
+
+func (c Config) topics() ([]string, error) {
+	topics := splitList(c.Topics)
+	for _, topic := range topics {
+		if !topicName.MatchString(topic) {
+			return nil, fmt.Errorf(`kafka: Config.Topics has %q: a topic's name is up to 249 letters, digits, ".", "_" and "-", and is not a pattern`, topic)
+		}
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics), nil
+}
+
+func splitList(entries []string) []string {
+	return strings.FieldsFunc(strings.Join(entries, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}

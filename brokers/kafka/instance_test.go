@@ -1,0 +1,201 @@
+package kafka_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/semel-go/semel/consumer"
+)
+
+// An instance is a running feed, with the test in the engine's place.
+type instance struct {
+	consumer.Feed
+	*cluster
+	log        logBuffer
+	deliveries chan delivery
+	drains     atomic.Int32
+	outages    sync.Map
+	// room is the most that each partition may hold.
+	room   int
+	cancel context.CancelFunc
+	wait   func() error
+}
+
+type delivery struct {
+	consumer.Message
+	ack func()
+}
+
+func (c *cluster) subscription() consumer.Subscription {
+	return consumer.Subscription{
+		Name: c.name, Lease: 30 * time.Second, DrainTimeout: time.Second, MaxInFlight: 1000, MaxBytes: 64 << 20,
+		DeadLetters: true, Logger: slog.New(slog.NewTextHandler(c.t.Output(), nil)),
+	}
+}
+
+func (c *cluster) start(adjust ...func(*consumer.Subscription)) *instance {
+	c.t.Helper()
+	in := &instance{cluster: c, deliveries: make(chan delivery, 4096)}
+	sub := c.subscription()
+	sub.Logger = slog.New(slog.NewTextHandler(&in.log, nil))
+	for _, change := range adjust {
+		change(&sub)
+	}
+	feed, err := c.source().Open(c.t.Context(), sub)
+	require.NoError(c.t, err)
+	in.Feed, in.room = feed, sub.MaxInFlight
+	in.cancel, in.wait = c.background(func(ctx context.Context) error { return errors.Join(feed.Run(ctx, in), feed.Close()) })
+	return in
+}
+
+// background runs until cancel is called or the test ends.
+func (c *cluster) background(run func(context.Context) error) (cancel context.CancelFunc, wait func() error) {
+	ctx, cancel := context.WithCancel(c.t.Context())
+	ended := make(chan error, 1)
+	go func() { ended <- run(ctx) }()
+	wait = sync.OnceValue(func() error { return receive(c.t, ended) })
+	c.t.Cleanup(func() { _ = wait() })
+	return cancel, wait
+}
+
+func (in *instance) stop() {
+	in.t.Helper()
+	in.cancel()
+	require.NoError(in.t, in.wait())
+}
+
+func (in *instance) next() delivery {
+	in.t.Helper()
+	return receive(in.t, in.deliveries)
+}
+
+// expect wants messages with these bodies, in this order.
+func (in *instance) expect(bodies ...string) []delivery {
+	in.t.Helper()
+	got := make([]delivery, len(bodies))
+	for i, body := range bodies {
+		got[i] = in.next()
+		require.Equal(in.t, body, string(got[i].Body))
+	}
+	return got
+}
+
+// finish is expect, and acknowledges each message.
+func (in *instance) finish(bodies ...string) {
+	in.t.Helper()
+	for _, body := range bodies {
+		in.expect(body)[0].ack()
+	}
+}
+
+func (in *instance) Outage(part string, err error) { in.outages.Store(part, err) }
+
+func (in *instance) outage(part string) error {
+	value, _ := in.outages.Load(part)
+	err, _ := value.(error)
+	return err
+}
+
+func (in *instance) awaitOutage(part string) error {
+	in.t.Helper()
+	var err error
+	eventually(in.t, part+" is reported", func() bool { err = in.outage(part); return err != nil })
+	return err
+}
+
+func (in *instance) Assign() consumer.Partition {
+	return &flow{in: in, freed: make(chan struct{}, 1)}
+}
+
+type flow struct {
+	in    *instance
+	held  atomic.Int32
+	freed chan struct{}
+}
+
+func (f *flow) Room(ctx context.Context) (messages, bytes int, err error) {
+	for {
+		if room := f.in.room - int(f.held.Load()); room > 0 {
+			return room, 1 << 30, nil
+		}
+		select {
+		case <-f.freed:
+		case <-ctx.Done():
+			return 0, 0, ctx.Err()
+		}
+	}
+}
+
+func (f *flow) Deliver(m consumer.Message, receipt consumer.Receipt) {
+	f.held.Add(1)
+	f.in.deliveries <- delivery{m, func() {
+		receipt.Ack()
+		f.held.Add(-1)
+		select {
+		case f.freed <- struct{}{}:
+		default:
+		}
+	}}
+}
+
+func (f *flow) Drain() { f.in.drains.Add(1) }
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
+// A line counts an instance's traffic, and can drop all that it sends.
+type line struct {
+	dials, received atomic.Int64
+	silent          atomic.Bool
+}
+
+// tap puts the instances that start from now on behind a new line.
+func (c *cluster) tap() *line {
+	l := new(line)
+	c.config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		l.dials.Add(1)
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return tapped{conn, l}, err
+	}
+	return l
+}
+
+type tapped struct {
+	net.Conn
+	line *line
+}
+
+func (c tapped) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.line.received.Add(int64(n))
+	return n, err
+}
+
+func (c tapped) Write(p []byte) (int, error) {
+	if c.line.silent.Load() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}

@@ -1,0 +1,70 @@
+package wire
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+
+	"github.com/semel-go/semel/internal/pause"
+)
+
+var errUnanswered = errors.New("the broker's answer leaves out what was asked for")
+
+// Code turns a response's error code into a kafka.Error, or nil.
+func Code(code int16) error {
+	if code == 0 {
+		return nil
+	}
+	return kafka.Error(code)
+}
+
+type fatal struct{ error }
+
+func (f fatal) Unwrap() error { return f.error }
+
+// Fatal marks err as one that no retry can mend.
+func Fatal(err error) error { return fatal{err} }
+
+// IsFatal reports whether no retry can mend err.
+func IsFatal(err error) bool {
+	var (
+		marked      fatal
+		certificate *tls.CertificateVerificationError
+		code        kafka.Error
+	)
+	if errors.As(err, &marked) || errors.As(err, &certificate) {
+		return true
+	}
+	return errors.As(err, &code) && fatalCodes[code]
+}
+
+var fatalCodes = map[kafka.Error]bool{
+	kafka.SASLAuthenticationFailed:   true,
+	kafka.UnsupportedSASLMechanism:   true,
+	kafka.IllegalSASLState:           true,
+	kafka.TopicAuthorizationFailed:   true,
+	kafka.GroupAuthorizationFailed:   true,
+	kafka.ClusterAuthorizationFailed: true,
+	kafka.InconsistentGroupProtocol:  true,
+	kafka.InvalidGroupId:             true,
+	kafka.InvalidTopic:               true,
+	kafka.InvalidRecord:              true,
+	kafka.MessageSizeTooLarge:        true,
+	kafka.RecordListTooLarge:         true,
+	kafka.UnsupportedVersion:         true,
+}
+
+// Persist calls try until it succeeds or fails fatally, or patience or ctx runs
+// out, and returns its last error.
+func Persist(ctx context.Context, patience time.Duration, try func() error) error {
+	start := time.Now()
+	for failures := 1; ; failures++ {
+		err := try()
+		if err == nil || IsFatal(err) || time.Since(start) > patience || !pause.For(ctx, pause.After(failures)) {
+			return err
+		}
+	}
+}
