@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/semel-go/semel/consumer"
+)
+
+type payment struct {
+	Account string `json:"account"`
+	Cents   int64  `json:"cents"`
+	Ref     string `json:"ref"`
+}
+
+const insertPayment = `insert into ledger (account, cents, ref) values ($1, $2, $3)`
+
+// payInTx commits the row and the message's key together, so it happens exactly once.
+func payInTx(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+	var p payment
+	if err := m.JSON(&p); err != nil {
+		return err // permanent, so a dead letter at once
+	}
+	_, err := tx.Exec(ctx, insertPayment, p.Account, p.Cents, p.Ref)
+	return err // passing, so tried again
+}
+
+// payInBatch is payInTx with one statement for many payments.
+func payInBatch(ctx context.Context, tx pgx.Tx, batch []*consumer.Message) error {
+	accounts, cents, refs := make([]string, len(batch)), make([]int64, len(batch)), make([]string, len(batch))
+	for i, m := range batch {
+		var p payment
+		if err := m.JSON(&p); err != nil {
+			return err // the batch is split until this message is alone
+		}
+		accounts[i], cents[i], refs[i] = p.Account, p.Cents, p.Ref
+	}
+	_, err := tx.Exec(ctx, `
+		insert into ledger (account, cents, ref)
+		select account, cents, ref
+		from unnest($1::text[], $2::bigint[], $3::text[]) with ordinality as batch (account, cents, ref, place)
+		order by place`, accounts, cents, refs)
+	return err
+}
+
+// payInSQLite is payInTx on database/sql.
+func payInSQLite(ctx context.Context, tx *sql.Tx, m *consumer.Message) error {
+	var p payment
+	if err := m.JSON(&p); err != nil {
+		return err
+	}
+	_, err := tx.ExecContext(ctx, insertPayment, p.Account, p.Cents, p.Ref)
+	return err
+}
+
+// payUnderLease writes outside the store, as a call to an API would. If the process dies between
+// the insert and the key's commit, the row repeats; a unique column holding m.ID would prevent that.
+func payUnderLease(ledger *pgxpool.Pool) func(context.Context, *consumer.Message) error {
+	return func(ctx context.Context, m *consumer.Message) error {
+		var p payment
+		if err := m.JSON(&p); err != nil {
+			return err
+		}
+		_, err := ledger.Exec(ctx, insertPayment, p.Account, p.Cents, p.Ref)
+		return err
+	}
+}

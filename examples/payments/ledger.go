@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/redact"
+	"github.com/semel-go/semel/store/postgres"
+	"github.com/semel-go/semel/store/sqlite"
+)
+
+const (
+	modeTx    = "tx"
+	modeBatch = "batch"
+	modeLease = "lease"
+)
+
+// newHandler creates the ledger and picks the handler for the mode. db is nil without -db.
+func newHandler(ctx context.Context, mode string, keys *open.Backend, db *pgxpool.Pool) (consumer.Handler, error) {
+	switch {
+	case keys.Postgres != nil:
+		return postgresHandler(ctx, mode, keys.Postgres, db)
+	case keys.SQLite != nil && db == nil && (mode == "" || mode == modeTx):
+		return sqliteHandler(ctx, keys.SQLite)
+	case keys.SQLite != nil && mode == modeTx:
+		return consumer.Handler{}, errors.New("-mode tx keeps the ledger in the store's file: leave out -db, or use -mode lease")
+	case mode == modeTx:
+		return consumer.Handler{}, errors.New("-mode tx needs a -store with transactions, PostgreSQL or SQLite: or use -mode lease")
+	case mode == modeBatch:
+		return consumer.Handler{}, errors.New("-mode batch needs a -store on PostgreSQL: or use -mode lease")
+	case db == nil:
+		return consumer.Handler{}, errors.New("no ledger: give -db postgres://user:password@host/database")
+	}
+	return consumer.Lease(keys, payUnderLease(db)), createLedger(ctx, db)
+}
+
+func postgresHandler(ctx context.Context, mode string, keys *postgres.DB, db *pgxpool.Pool) (consumer.Handler, error) {
+	if db == nil {
+		db = keys.Pool()
+	}
+	if mode == modeLease {
+		return consumer.Lease(keys, payUnderLease(db)), createLedger(ctx, db)
+	}
+	if err := sameDatabase(ctx, keys.Pool(), db); err != nil {
+		return consumer.Handler{}, err
+	}
+	if mode == modeBatch {
+		return consumer.TxBatch(keys, payInBatch), createLedger(ctx, db)
+	}
+	return consumer.Tx(keys, payInTx), createLedger(ctx, db)
+}
+
+func sqliteHandler(ctx context.Context, keys *sqlite.DB) (consumer.Handler, error) {
+	_, err := keys.Pool().ExecContext(ctx,
+		`create table if not exists ledger (seq integer primary key, account text, cents bigint, ref text)`)
+	return consumer.Tx(keys, payInSQLite), err
+}
+
+func connectLedger(ctx context.Context, url string) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, fmt.Errorf("-db %s is not a PostgreSQL URL: write postgres://user:password@host/database", redact.URL(url))
+	}
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // works behind PgBouncer too
+	return pgxpool.NewWithConfig(ctx, config)
+}
+
+// createLedger takes a lock first, because PostgreSQL lets concurrent creations collide.
+func createLedger(ctx context.Context, db *pgxpool.Pool) error {
+	_, err := db.Exec(ctx, `do $$ begin
+		if to_regclass('ledger') is null then
+			perform pg_advisory_xact_lock(hashtext('create table ledger'));
+			create table if not exists ledger (seq bigserial, account text, cents bigint, ref text);
+		end if;
+	end $$`)
+	if err != nil {
+		return fmt.Errorf("create the ledger: %w", err)
+	}
+	return nil
+}
+
+// sameDatabase asks the servers, since one database can have many URLs.
+func sameDatabase(ctx context.Context, keys, db *pgxpool.Pool) error {
+	const identify = `select extract(epoch from pg_postmaster_start_time()) || '/' || current_database()`
+	var a, b string
+	if err := errors.Join(keys.QueryRow(ctx, identify).Scan(&a), db.QueryRow(ctx, identify).Scan(&b)); err != nil {
+		return fmt.Errorf("reach the ledger: %w", err)
+	}
+	if a != b {
+		return errors.New("a transaction can't span two databases: give -store and -db the same one, or use -mode lease")
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+// Payments is a service to copy. It reads JSON such as
+//
+//	{"account":"a1","cents":100,"ref":"r1"}
+//
+// from Kafka or JetStream, and inserts one row for each payment into the table ledger, however
+// often the payment is delivered. The table has no unique constraint.
+//
+//	go run ./examples/payments -broker nats://127.0.0.1:4222 -store postgres://app@127.0.0.1/shop
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/retry"
+	"github.com/semel-go/semel/store"
+)
+
+type options struct {
+	broker, topic, store, db, mode, name string
+	attempts                             int
+	lease                                time.Duration
+}
+
+func parseFlags(args []string) (options, error) {
+	var o options
+	flags := flag.NewFlagSet("payments", flag.ExitOnError)
+	flags.StringVar(&o.broker, "broker", "nats://127.0.0.1:4222", "`URL` of the broker: nats://host:port or kafka://host:port[,host:port]")
+	flags.StringVar(&o.topic, "topic", "payments", "comma-separated topics or subjects")
+	flags.StringVar(&o.store, "store", "", "`URL` of the store: postgres://, redis://, rediss://, nats://, sqlite:PATH or memory: (default -db)")
+	flags.StringVar(&o.db, "db", "", "`URL` of the ledger's PostgreSQL database (default: the store's)")
+	flags.StringVar(&o.mode, "mode", "", "tx, batch or lease (default: tx on PostgreSQL, and on SQLite without -db; else lease)")
+	flags.StringVar(&o.name, "name", "payments", "the consumer's name; instances that share it share the work")
+	flags.IntVar(&o.attempts, "attempts", 10, "tries before a failing payment becomes a dead letter")
+	flags.DurationVar(&o.lease, "lease", store.DefaultLease, "how soon the store and the broker give up on a dead instance")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	if o.store == "" {
+		o.store = o.db
+	}
+	switch {
+	case flags.NArg() > 0:
+		return o, errors.New("it takes only flags: see -help")
+	case o.store == "":
+		return o, errors.New("no store: give -store postgres://user:password@host/database, or see -help")
+	case len(open.List(o.topic)) == 0:
+		return o, errors.New("no topic: give -topic payments")
+	case o.mode != "" && o.mode != modeTx && o.mode != modeBatch && o.mode != modeLease:
+		return o, fmt.Errorf("unknown -mode %q: use tx, batch or lease", o.mode)
+	}
+	return o, nil
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if err := run(ctx, os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "payments:", err)
+		if ctx.Err() == nil { // a start that a signal cut short is a clean stop
+			os.Exit(1)
+		}
+	}
+}
+
+func run(ctx context.Context, args []string) error {
+	o, err := parseFlags(args)
+	if err != nil {
+		return err
+	}
+	keys, err := open.Store(ctx, o.store, open.StoreOptions{Store: store.Options{Lease: o.lease}})
+	if err != nil {
+		return err
+	}
+	defer keys.Close()
+
+	var db *pgxpool.Pool
+	if o.db != "" {
+		if db, err = connectLedger(ctx, o.db); err != nil {
+			return err
+		}
+		defer db.Close()
+	}
+	handler, err := newHandler(ctx, o.mode, keys, db)
+	if err != nil {
+		return err
+	}
+
+	topics := open.List(o.topic)
+	source, err := open.Broker(o.broker, open.BrokerOptions{Topics: topics})
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if source.NATS != nil {
+		if err := ensureStream(ctx, source.NATS, topics); err != nil {
+			return fmt.Errorf("find or create the stream for %q: %w", topics, err)
+		}
+	}
+
+	return consumer.Run(ctx, consumer.Config{
+		Name:    o.name,
+		OrderBy: consumer.Field("account"),
+		Retry:   retry.Policy{Attempts: o.attempts},
+		Lease:   o.lease,
+	}, source, handler)
+}
