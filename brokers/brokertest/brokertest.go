@@ -36,7 +36,7 @@ type Source interface {
 // Run checks the contract in parallel subtests, each on a harness of its own.
 func Run(t *testing.T, newHarness func(t *testing.T) Harness) {
 	t.Helper()
-	for _, group := range []map[string]func(*suite){deliveryContract, letterContract} {
+	for _, group := range []map[string]func(*suite){deliveryContract, letterContract, engineContract} {
 		for name, check := range group {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

@@ -19,9 +19,9 @@ import (
 
 // A box is the stream of one consumer's dead letters. Its subjects are
 //
-//	ROOT.dead.ID.letter   a letter
-//	ROOT.dead.OWNER.N     a part of a large letter, or of its replay
-//	ROOT.replay.ID        a replay
+//	ROOT.dead.ID.letter    a letter
+//	ROOT.dead.OWNER.N      a part of a large letter, or of its replay
+//	ROOT.replay.ROUTE.ID   a replay
 //
 // Each keeps one message, so writing something twice stores it once. As a work
 // queue it keeps letters until they are deleted, and replays until they have run.
@@ -37,10 +37,12 @@ func (b *box) partSubject(p letter.Part) string {
 	return b.root + ".dead." + p.Owner + "." + strconv.Itoa(p.Number)
 }
 
-func (b *box) replaySubject(id string) string { return b.root + ".replay." + id }
+func (b *box) replaySubject(route, id string) string { return b.root + ".replay." + route + "." + id }
 
-func (b *box) replayDurable() durable {
-	return durable{js: b.js, stream: b.config, name: "replay", subjects: []string{b.replaySubject("*")}}
+// replayDurable reads the replays of one source stream, and is named for its route.
+func (b *box) replayDurable(source string) durable {
+	route := letter.Token(source)
+	return durable{js: b.js, stream: b.config, name: route, subjects: []string{b.replaySubject(route, "*")}}
 }
 
 // recordLimit leaves room for headers, and for the base64 in which the server

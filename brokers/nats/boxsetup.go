@@ -38,7 +38,7 @@ func openBox(ctx context.Context, js jetstream.JetStream, name string) (*box, er
 }
 
 // checkBox passes when the stream is fit for use, or nothing is in the way of creating it.
-func checkBox(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig) error {
+func checkBox(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig, source string) error {
 	b, err := openBox(ctx, js, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return checkBoxSubject(ctx, js, want)
@@ -48,7 +48,7 @@ func checkBox(ctx context.Context, js jetstream.JetStream, want jetstream.Stream
 	if err := b.checkSettings(); err != nil {
 		return err
 	}
-	return b.replayDurable().check(ctx)
+	return b.replayDurable(source).check(ctx)
 }
 
 func checkBoxSubject(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig) error {

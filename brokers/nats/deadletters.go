@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -45,6 +46,7 @@ type deadLetters struct {
 	box *box
 	// sequences holds, by ID, where each listed letter that has no parts is.
 	sequences sync.Map
+	routes    atomic.Pointer[routes]
 }
 
 // A record is one stored message of the box.
@@ -162,6 +164,10 @@ func (d *deadLetters) Replay(ctx context.Context, letters []*consumer.Letter) er
 
 // send publishes the replays in order, and returns nil once all are stored.
 func (d *deadLetters) send(ctx context.Context, letters []*consumer.Letter) error {
+	routes, err := d.findRoutes(ctx)
+	if err != nil {
+		return err
+	}
 	js, err := jetstream.New(d.box.js.Conn(), jetstream.WithPublishAsyncTimeout(requestTimeout))
 	if err != nil {
 		return err
@@ -171,11 +177,15 @@ func (d *deadLetters) send(ctx context.Context, letters []*consumer.Letter) erro
 	for batch := range slices.Chunk(letters, pageLetters) {
 		sent := make([]jetstream.PubAckFuture, len(batch))
 		for i, l := range batch {
+			route, err := routes.of(l)
+			if err != nil {
+				return err
+			}
 			record, err := letter.EncodeReplay(ctx, d.box, l, d.box.recordLimit())
 			if err != nil {
 				return err
 			}
-			if sent[i], err = js.PublishAsync(d.box.replaySubject(l.ID), record, jetstream.WithExpectStream(d.box.config.Name)); err != nil {
+			if sent[i], err = js.PublishAsync(d.box.replaySubject(route, l.ID), record, jetstream.WithExpectStream(d.box.config.Name)); err != nil {
 				return err
 			}
 		}

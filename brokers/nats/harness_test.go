@@ -2,6 +2,7 @@ package nats_test
 
 import (
 	"cmp"
+	"flag"
 	"testing"
 	"time"
 
@@ -16,7 +17,13 @@ import (
 	"github.com/semel-go/semel/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more can run at once than there are processors.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 func TestContract(t *testing.T) {
 	t.Parallel()

@@ -53,7 +53,9 @@ func newPuller(b binding, alwaysByCount bool) (*puller, error) {
 		silence: time.NewTimer(pullSilence), byCount: true, alwaysByCount: alwaysByCount,
 	}
 	var err error
-	if p.sub, err = conn.ChanSubscribe(p.inbox+"*", p.arrived); err != nil {
+	if p.sub, err = conn.ChanSubscribe(p.inbox+"*", p.arrived); errors.Is(err, nats.ErrConnectionClosed) {
+		return nil, errClosed
+	} else if err != nil {
 		return nil, fmt.Errorf("subscribe for the messages of %v: %w", b.durable, err)
 	}
 	return p, nil

@@ -82,7 +82,7 @@ func (s *Source) open(ctx context.Context, sub consumer.Subscription) (*feed, er
 		if f.box, err = createBox(ctx, js, s.boxConfig(sub.Name, stream.Replicas)); err != nil {
 			return nil, err
 		}
-		if f.replays, err = f.box.replayDurable().bind(ctx, sub); err != nil {
+		if f.replays, err = f.box.replayDurable(stream.Name).bind(ctx, sub); err != nil {
 			return nil, err
 		}
 	}
@@ -98,8 +98,9 @@ func (s *Source) Check(ctx context.Context, sub consumer.Subscription) []store.F
 	if err != nil {
 		return findings
 	}
+	var stream jetstream.StreamConfig
 	if len(s.config.Subjects) > 0 || s.config.Stream != "" {
-		stream, err := findStream(ctx, js, s.config)
+		stream, err = findStream(ctx, js, s.config)
 		findings = append(findings, store.Finding{Check: "stream", Err: err})
 		if err == nil {
 			source := durable{js: js, stream: stream, name: durableName(sub.Name), subjects: s.config.Subjects}
@@ -107,7 +108,7 @@ func (s *Source) Check(ctx context.Context, sub consumer.Subscription) []store.F
 		}
 	}
 	if sub.DeadLetters {
-		findings = append(findings, store.Finding{Check: "dead letters", Err: checkBox(ctx, js, s.boxConfig(sub.Name, 1))})
+		findings = append(findings, store.Finding{Check: "dead letters", Err: checkBox(ctx, js, s.boxConfig(sub.Name, 1), stream.Name)})
 	}
 	return findings
 }

@@ -69,15 +69,18 @@ func soleHolder(ctx context.Context, js jetstream.JetStream, subjects []string) 
 
 // holders names the streams that take some of what subject matches.
 func holders(ctx context.Context, js jetstream.JetStream, subject string) ([]string, error) {
-	var names []string
-	lister := js.StreamNames(ctx, jetstream.WithStreamListSubject(subject))
-	for name := range lister.Name() {
-		names = append(names, name)
-	}
-	if err := lister.Err(); err != nil {
+	names, err := collect(js.StreamNames(ctx, jetstream.WithStreamListSubject(subject)))
+	if err != nil {
 		return nil, fmt.Errorf("find the stream of subject %q: %w", subject, err)
 	}
 	return names, nil
+}
+
+func collect(lister jetstream.StreamNameLister) (names []string, err error) {
+	for name := range lister.Name() {
+		names = append(names, name)
+	}
+	return names, lister.Err()
 }
 
 func checkSubjects(subjects []string) error {

@@ -12,11 +12,6 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-// ReasonUnreadable is the reason of a letter that holds, as its body, a record
-// of the replay topic that could not be read. Replaying it sends that record
-// again, which suits one that a newer release wrote.
-const ReasonUnreadable consumer.Reason = "unreadable"
-
 // CheckReplay fails if any of the letters may not be replayed as it is.
 func CheckReplay(letters ...*consumer.Letter) error {
 	for _, l := range letters {
@@ -37,7 +32,8 @@ func EncodeReplay(ctx context.Context, shelf Shelf, l *consumer.Letter, limit in
 	if err := CheckReplay(l); err != nil {
 		return nil, err
 	}
-	if l.Reason == ReasonUnreadable {
+	if l.Reason == consumer.ReasonUnreadable {
+		// The record goes back as it came, which suits one that a newer release wrote.
 		return l.Message.Body, nil
 	}
 	replay := consumer.Letter{ID: l.ID, Consumer: l.Consumer, Message: l.Message}
@@ -86,7 +82,7 @@ func (in Inbox) Open(ctx context.Context, raw consumer.Message) (Replay, error) 
 	sum := sha256.Sum256(appendTime([]byte(raw.Position.String()), raw.Position.Time))
 	l = &consumer.Letter{
 		ID: hex.EncodeToString(sum[:idSize/2]), Consumer: in.Subscription.Name, Message: raw,
-		Reason: ReasonUnreadable, Error: err.Error(), Time: time.Now(),
+		Reason: consumer.ReasonUnreadable, Error: err.Error(), Time: time.Now(),
 	}
 	if err := in.Sink.Put(ctx, l); err != nil {
 		return Replay{}, fmt.Errorf("set aside the unreadable replay at %v: %w", raw.Position, err)

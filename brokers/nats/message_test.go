@@ -1,0 +1,48 @@
+package nats
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzDeliveryIsReadAsTheClientReadsIt(f *testing.F) {
+	f.Add("$JS.ACK.S.c.2.42.7.1700000000000000001.9")
+	f.Add("$JS.ACK._.hash.S.c.2.42.7.1700000000000000001.9")
+	f.Add("$JS.ACK.hub.hash.S.c.2.42.7.1700000000000000001.9.more")
+	f.Add("$JS.ACK.S.c.2.42.7.1.9.extra")
+	f.Add("")
+	f.Fuzz(func(t *testing.T, reply string) {
+		got, ok := parseDelivery(reply)
+		want, err := (&nats.Msg{Reply: reply, Sub: new(nats.Subscription)}).Metadata()
+		if err != nil {
+			require.False(t, ok)
+			return
+		}
+		// The client reads a malformed number as zero.
+		if want.NumDelivered > 0 && want.Sequence.Stream > 0 && want.Timestamp.UnixNano() > 0 && max(want.NumDelivered, want.Sequence.Stream) < 1<<63 {
+			require.True(t, ok)
+			assert.Equal(t, delivery{int64(want.NumDelivered), int64(want.Sequence.Stream), want.Timestamp.UnixNano()}, got)
+		}
+	})
+}
+
+func TestAnswersForAVanishedMessageCannotSettleItsSuccessor(t *testing.T) {
+	info := &jetstream.ConsumerInfo{Config: jetstream.ConsumerConfig{AckWait: time.Minute}}
+	l := newLedger(nil, info)
+	old := l.hold("old", delivery{sequence: 1, storedAt: 1})
+	successor := l.hold("successor", delivery{sequence: 1, storedAt: 2})
+	old.Ack()
+	assert.Empty(t, l.done)
+	assert.Equal(t, []string{"successor"}, l.heldReplies())
+
+	info.Created = time.Now()
+	l.follow(info)
+	successor.Ack()
+	assert.Empty(t, l.done)
+	assert.Empty(t, l.heldReplies())
+}
