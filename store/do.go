@@ -33,7 +33,7 @@ type Result[R any] struct {
 //     but its value can't be replayed. The call that ran it still gets the value.
 //   - the store's, during an outage
 func Do[R any](ctx context.Context, backend Backend, call Call, work func(context.Context) (R, error)) (Result[R], error) {
-	c := cycle{store: backend.Core(), call: &call}
+	c := &cycle{store: backend.Core(), call: call}
 	req, err := call.request()
 	if err != nil {
 		return Result[R]{}, err
@@ -61,7 +61,7 @@ func Do[R any](ctx context.Context, backend Backend, call Call, work func(contex
 	return commit(ctx, c, claim, value)
 }
 
-func commit[R any](ctx context.Context, c cycle, claim *Claim, value R) (Result[R], error) {
+func commit[R any](ctx context.Context, c *cycle, claim *Claim, value R) (Result[R], error) {
 	data, lost := encodeResult(value)
 	answer, err := c.store.Commit(ctx, claim, data)
 	switch {
@@ -82,7 +82,7 @@ func commit[R any](ctx context.Context, c cycle, claim *Claim, value R) (Result[
 }
 
 // replay turns an answer other than Acquired into what the caller gets.
-func replay[R any](c cycle, answer *Answer) (Result[R], error) {
+func replay[R any](c *cycle, answer *Answer) (Result[R], error) {
 	switch answer.Status {
 	case Done:
 		c.report(observe.Duplicate, answer.Age)

@@ -63,10 +63,10 @@ var errPanicked = errors.New("the work panicked")
 // A cycle is one call on its way through a store.
 type cycle struct {
 	store *Store
-	call  *Call
+	call  Call
 }
 
-func (c cycle) report(outcome observe.Outcome, age time.Duration) {
+func (c *cycle) report(outcome observe.Outcome, age time.Duration) {
 	c.store.options.Observer.Observe(observe.Event{
 		Kind: observe.Message, Consumer: c.call.Scope.Name, Outcome: outcome, Duration: age,
 		KeyOrigin: cmp.Or(c.call.Origin.Key, observe.KeyConfigured),
@@ -74,7 +74,7 @@ func (c cycle) report(outcome observe.Outcome, age time.Duration) {
 }
 
 // attempt runs work before the observer's eyes, and then ends its context.
-func attempt[R any](ctx *workContext, c cycle, work func(context.Context) (R, error)) (value R, err error) {
+func attempt[R any](ctx *workContext, c *cycle, work func(context.Context) (R, error)) (value R, err error) {
 	defer ctx.end()
 	observer := c.store.options.Observer
 	if _, unobserved := observer.(observe.Nop); unobserved {

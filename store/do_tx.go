@@ -27,7 +27,7 @@ func DoTx[T, R any](
 		return Result[R]{}, err
 	}
 	for tries := 1; ; tries++ {
-		run := txCycle[T, R]{cycle: cycle{s.Store, &call}, transient: s.Transient}
+		run := txCycle[T, R]{cycle: cycle{s.Store, call}, transient: s.Transient}
 		result, err := run.do(ctx, work, func() (*Txn[T], error) { return s.Begin(ctx, req) })
 		if !run.troubled || tries == maxTxTries || !pause.For(ctx, pause.After(tries)) {
 			return result, err
@@ -46,7 +46,7 @@ func DoInTx[T, R any](
 	if err != nil {
 		return Result[R]{}, err
 	}
-	run := txCycle[T, R]{cycle: cycle{s.Store, &call}, transient: s.Transient}
+	run := txCycle[T, R]{cycle: cycle{s.Store, call}, transient: s.Transient}
 	return run.do(ctx, work, func() (*Txn[T], error) { return s.Join(ctx, tx, req) })
 }
 
@@ -72,7 +72,7 @@ func (c *txCycle[T, R]) do(
 	defer txn.Rollback(ctx)
 	answer := &txn.Answers[0]
 	if answer.Status != Acquired {
-		return replay[R](c.cycle, answer)
+		return replay[R](&c.cycle, answer)
 	}
 
 	outcome := observe.Failed
@@ -84,7 +84,7 @@ func (c *txCycle[T, R]) do(
 		})
 	}()
 	working := &workContext{Context: ctx, work: Work{ID: txn.ID(0), Reclaimed: answer.Reclaimed}}
-	value, err := attempt(working, c.cycle, func(ctx context.Context) (R, error) { return work(ctx, txn.Handle()) })
+	value, err := attempt(working, &c.cycle, func(ctx context.Context) (R, error) { return work(ctx, txn.Handle()) })
 	if err != nil {
 		// A client may report a lost connection as a bare EOF, which only asking it reveals.
 		c.troubled = c.transient(err) || !isContextError(err) && c.transient(txn.Intact(ctx))
