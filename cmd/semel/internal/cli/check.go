@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/store"
+)
+
+type checked struct {
+	Target string `json:"target"`
+	Check  string `json:"check"`
+	OK     bool   `json:"ok"`
+	Error  string `json:"error,omitempty"`
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	var topics string
+	cmd := &cobra.Command{Use: "check", Short: "Run the start-up checks on a store and a broker", Args: cobra.NoArgs}
+	cmd.Flags().StringVar(&topics, "topic", "", "the consumer's topics or subjects, with commas")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if a.storeURL == "" && a.brokerURL == "" {
+			return errNoServer
+		}
+		failed := 0
+		if a.readsStore() {
+			failed += a.report("store", a.checkStore(cmd.Context()))
+		}
+		if a.brokerURL != "" {
+			failed += a.report("broker", a.checkBroker(cmd.Context(), open.List(topics)))
+		}
+		if failed > 0 {
+			return fmt.Errorf("%s failed", plural(failed, "check"))
+		}
+		return nil
+	}
+	return cmd
+}
+
+func (a *app) checkStore(ctx context.Context) (findings []store.Finding) {
+	err := a.withStore(ctx, existing, func(s *open.Backend) error {
+		switch {
+		case s.Postgres != nil:
+			findings = s.Postgres.Check(ctx)
+		case s.SQLite != nil:
+			findings = s.SQLite.Check(ctx)
+		default:
+			findings = s.Check(ctx)
+		}
+		return nil
+	})
+	return append([]store.Finding{{Check: "open", Err: err}}, findings...)
+}
+
+func (a *app) checkBroker(ctx context.Context, topics []string) (findings []store.Finding) {
+	if a.name == "" || len(topics) == 0 {
+		a.note("give --name and --topic to check all that a consumer needs of the broker")
+	}
+	err := a.withBroker(topics, func(source *open.Source) error {
+		findings = source.Check(ctx, consumer.Subscription{
+			Name: a.name, Lease: store.DefaultLease, DeadLetters: a.name != "", Logger: slog.New(slog.DiscardHandler),
+		})
+		return nil
+	})
+	if err != nil {
+		findings = append(findings, store.Finding{Check: "open", Err: err})
+	}
+	return findings
+}
+
+// report prints the findings, and counts those that failed.
+func (a *app) report(target string, findings []store.Finding) (failed int) {
+	for _, f := range findings {
+		c, verdict := checked{Target: target, Check: f.Check, OK: f.Err == nil}, "ok"
+		if f.Err != nil {
+			failed++
+			c.Error = f.Err.Error()
+			verdict = "FAILED: " + strings.ReplaceAll(c.Error, "\n", "; ")
+		}
+		a.result(c, func() { a.row(target, f.Check, verdict) })
+	}
+	return failed
+}

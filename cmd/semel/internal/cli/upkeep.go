@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"sync/atomic"
+
+	"github.com/spf13/cobra"
+
+	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/store/postgres"
+	"github.com/semel-go/semel/store/sqlite"
+)
+
+func (a *app) migrateCommand() *cobra.Command {
+	var printOnly bool
+	cmd := &cobra.Command{Use: "migrate", Short: "Create or upgrade the store's table or bucket", Args: cobra.NoArgs}
+	cmd.Flags().BoolVar(&printOnly, "print", false, "print the SQL and connect to nothing; PostgreSQL's unless --store says otherwise")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if printOnly {
+			return a.printMigration()
+		}
+		return a.withStore(cmd.Context(), open.StoreOptions{}, func(*open.Backend) error {
+			a.result(map[string]bool{"up_to_date": true}, func() { a.line("the store is up to date") })
+			return nil
+		})
+	}
+	return cmd
+}
+
+func (a *app) printMigration() (err error) {
+	var sql string
+	switch _, options, isPostgres := open.PostgresURL(a.storeURL); {
+	case isPostgres || a.storeURL == "":
+		sql, err = postgres.MigrationSQL(options)
+	case hasScheme(a.storeURL, "sqlite"):
+		sql, err = sqlite.MigrationSQL()
+	default:
+		err = errors.New("there is SQL only for a postgres:// or sqlite: store")
+	}
+	if err == nil {
+		a.result(map[string]string{"sql": sql}, func() { _, err = io.WriteString(a.stdout, sql) })
+	}
+	return err
+}
+
+// purgeCounter follows a purge as it goes.
+type purgeCounter struct {
+	observe.Nop
+	count *atomic.Int64
+}
+
+func (c purgeCounter) Observe(e observe.Event) {
+	if e.Kind == observe.Purge {
+		c.count.Add(int64(e.Count))
+	}
+}
+
+func (a *app) purgeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "purge", Short: "Delete the records whose retention has passed, of every consumer", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			count, stop := a.progress("records purged")
+			defer stop()
+			options := existing
+			options.Store.Observer = purgeCounter{count: count}
+			return a.withStore(cmd.Context(), options, func(s *open.Backend) error {
+				purged, err := s.Purge(cmd.Context())
+				a.result(map[string]int{"purged": purged}, func() { a.line("purged %s", plural(purged, "record")) })
+				return err
+			})
+		},
+	}
+}
