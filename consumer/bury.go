@@ -82,16 +82,7 @@ func (e *engine) put(ctx context.Context, claim *store.Claim, letter *Letter) er
 	case retry.IsPermanent(err):
 		e.fail(fmt.Errorf("consumer: store the dead letter for %v: %w", letter.Message.Position, err))
 	case err == nil || held.Err() == nil:
-		e.outages.Report("dead letters", err)
+		e.outages.ReportTry("dead letters", err)
 	}
 	return err
-}
-
-// release gives up j's claim, and reports whether it was still held.
-func (e *engine) release(j *job, claim *store.Claim, reason string) bool {
-	if err := e.store.Release(j.partition.working, claim, reason); err != nil {
-		e.storeFailed(j, err)
-		return false
-	}
-	return claim.Err() == nil
 }

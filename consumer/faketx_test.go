@@ -21,6 +21,8 @@ var errDeadlock = errors.New("deadlock detected")
 type fakeDB struct {
 	records *memory.Driver
 	begun   atomic.Int32
+	// full fails every commit, while reads and uncommitted writes go on working.
+	full atomic.Bool
 	// onCommit, if set, stands in for a commit, and may perform it.
 	onCommit func(commit func()) error
 
@@ -36,6 +38,9 @@ func (r *rig) database() *fakeDB {
 // attach gives the instance transactions, and makes its other swaps respect their locks.
 func (db *fakeDB) attach(i *instance) *store.TxStore[*fakeTx] {
 	i.link.OnSwap(func(ctx context.Context, writes []store.Write, next faulty.Swap) ([]store.Swapped, error) {
+		if db.full.Load() {
+			return nil, store.ErrFull
+		}
 		db.mu.Lock()
 		defer db.mu.Unlock()
 		if slices.ContainsFunc(writes, func(w store.Write) bool { return db.locks[w.ID] != nil }) {
@@ -126,6 +131,9 @@ func (tx *fakeTx) Commit(ctx context.Context) (err error) {
 			_, _ = tx.db.records.Swap(ctx, []store.Write{w}) // The row is locked, so it lands.
 		}
 		tx.db.ledger = append(tx.db.ledger, tx.rows...)
+	}
+	if tx.db.full.Load() {
+		return faulty.ErrDown
 	}
 	if tx.db.onCommit != nil {
 		return tx.db.onCommit(commit)

@@ -71,7 +71,7 @@ func (p *partition) room() load {
 	messages := share(cfg.MaxInFlight, f.held.messages, p.held.messages, partitions)
 	bytes := share(cfg.MaxBytes, f.held.bytes, p.held.bytes, partitions)
 
-	// Work that this instance won't start within a second is left for the others.
+	// Lanes that this instance wouldn't get to within a second are left for the others.
 	appetite := 2*cfg.Concurrency + f.pace() - int(f.awake.Load())
 	// A fetch for a handful of messages costs as much as one for hundreds.
 	worthFetching := min(cfg.MaxInFlight/(8*partitions), 256)

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"time"
@@ -79,14 +80,21 @@ func (e *engine) invoke(ctx context.Context, fn func(context.Context) error, job
 		ctx, end = e.cfg.Observer.StartAttempt(ctx, e.describe(jobs))
 		defer func() { end(err) }()
 	}
+	returned := false
 	defer func() {
-		if cause := recover(); cause != nil {
+		switch cause := recover(); {
+		case cause != nil:
 			err = fmt.Errorf("the handler panicked: %v\n%s", cause, debug.Stack())
-		} else if err != nil && ctx.Err() == context.DeadlineExceeded {
+		case !returned: // Its lane's goroutine is going with it, so the lane can't go on.
+			err = errors.New("consumer: a handler called runtime.Goexit, as t.Fatal does: return an error instead")
+			e.fail(err)
+		case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
 			err = &timeoutError{e.cfg.Timeout, err}
 		}
 	}()
-	return fn(ctx)
+	err = fn(ctx)
+	returned = true
+	return err
 }
 
 func (e *engine) describe(jobs []*job) observe.Attempt {

@@ -24,24 +24,21 @@ const (
 // When it returns, each seat is finished or has left.
 func (m *txMode[T]) execute(seats []seat) {
 	for _, s := range seats {
-		if !s.hasLeft() && s.partition.stopping.Err() != nil {
+		if !s.hasLeft() && s.partition.isStopping() {
 			s.leave()
 		}
 	}
 	if seats = slices.DeleteFunc(slices.Clone(seats), seat.hasLeft); len(seats) == 0 {
 		return
 	}
-	failure := m.transact(seats)
-	switch {
-	case failure == nil:
-	case failure.kind == interrupted, failure.kind == reseated:
+	switch back := m.transact(seats); {
+	case back == nil:
+	case back.kind == interrupted, back.kind == reseated:
 		m.execute(seats) // Some have left, so this ends.
-	case failure.kind == notBegun:
-		m.postpone(seats, failure.err)
-	case failure.kind == databaseTrouble && len(seats) == 1:
-		m.troubled(seats[0], failure.err)
-	case failure.kind == handlerFailure && failure.culprit >= 0:
-		m.isolate(seats, failure.culprit, failure.err)
+	case back.kind == notBegun:
+		m.postpone(seats, back.err)
+	case back.culprit >= 0 && (back.kind == handlerFailure || len(seats) == 1):
+		m.isolate(seats, back)
 	default:
 		m.executeHalves(seats)
 	}
@@ -54,25 +51,41 @@ func (m *txMode[T]) executeHalves(seats []seat) {
 
 // isolate runs the seats again without the one that failed. Those before it have
 // just succeeded, so they commit by themselves and can't be rolled back twice.
-func (m *txMode[T]) isolate(seats []seat, culprit int, err error) {
-	before, s, after := seats[:culprit], seats[culprit], seats[culprit+1:]
-	ran := slices.DeleteFunc(slices.Clone(before), seat.hasLeft)
+func (m *txMode[T]) isolate(seats []seat, back *setback) {
+	s := seats[back.culprit]
 	s.leave()
-	m.execute(ran)
-	if slices.ContainsFunc(ran, seat.hasLeft) {
-		s.solo = true // It may have failed over writes that never committed.
-	} else {
-		s.troubles = 0
-		m.failInTx(s.job, err)
+	m.execute(seats[:back.culprit])
+	// It is likely to fail again, so it no longer puts a batch at risk. And if other
+	// handlers ran before it, it may have failed over what they did.
+	s.solo = true
+	if back.byItself && s.isHead() {
+		s.unjudged = back
 	}
-	m.executeHalves(after)
+	m.executeHalves(seats[back.culprit+1:])
 }
 
-// failInTx counts a failure. A job that has failed once is likely to again, so it
-// no longer puts a batch at risk.
-func (m *txMode[T]) failInTx(j *job, err error) {
-	m.failed(j, err)
-	j.solo, j.unnoted = true, err
+// judge decides whether a setback costs j an attempt. It claims and releases the
+// key, which shows that the database takes writes, and leaves the reason where an
+// operator can find it: the rollback left no trace.
+func (m *txMode[T]) judge(j *job) *job {
+	back, troubles := j.unjudged, j.troubles
+	j.unjudged, j.troubles = nil, 0
+	answer, err := m.store.Claim(j.partition.working, j.request)
+	switch {
+	case err != nil:
+		j.unjudged = back // The handler doesn't run again until the store is back.
+		return m.storeFailed(j, err)
+	case answer.Status != store.Acquired:
+		return m.refused(j, &answer)
+	case !m.blame(j, answer.Claim, back.failure):
+		return j
+	case back.kind == databaseTrouble:
+		if j.troubles = troubles + 1; j.troubles < blameAfter {
+			return j.delay()
+		}
+	}
+	m.failed(j, back.err)
+	return j
 }
 
 // postpone makes every lane of a transaction that couldn't begin wait.
@@ -91,23 +104,7 @@ func (m *txMode[T]) postpone(seats []seat, err error) {
 		s.troubles = 0
 		m.storeFailed(s.job, err)
 		if s.delays >= quietAfter { // more than a lost race
-			m.outages.Report(transactionsPart, err)
+			m.outages.ReportTry(transactionsPart, err)
 		}
-	}
-}
-
-// troubled makes a job wait that met database trouble by itself.
-func (m *txMode[T]) troubled(s seat, err error) {
-	s.leave()
-	if _, unwell := m.store.Peek(s.partition.working, s.request); unwell != nil {
-		s.troubles = 0
-		m.storeFailed(s.job, unwell)
-		return
-	}
-	s.solo = true
-	if s.troubles++; s.troubles >= blameAfter {
-		m.failInTx(s.job, err)
-	} else {
-		s.delay()
 	}
 }

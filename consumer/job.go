@@ -21,6 +21,8 @@ type job struct {
 	attempts int
 	// delays counts the busy keys and outages since it last ran.
 	delays int
+	// excuses counts the failures that were put down to an earlier outage.
+	excuses int
 	// wait is the time to let pass before the next try.
 	wait time.Duration
 	// doom is set once the message is to become a dead letter.

@@ -34,7 +34,7 @@ func (e *engine) drive(l *lane, head *job) {
 	defer e.flow.awake.Add(-1)
 	for head != nil {
 		switch {
-		case head.partition.stopping.Err() != nil:
+		case head.partition.isStopping():
 			e.letGo(head)
 			head = nil
 		case head.wait > 0:
@@ -76,7 +76,7 @@ func (l *lane) pop() *job {
 // follow takes jobs from the front of the lane and appends them to taken, until
 // that has limit jobs or the next one isn't ready to run straight after head.
 func (e *engine) follow(l *lane, head *job, taken []*job, limit int) []*job {
-	if l.key == "" || len(taken) >= limit || head.partition.stopping.Err() != nil {
+	if l.key == "" || len(taken) >= limit || head.partition.isStopping() {
 		return taken
 	}
 	e.mu.Lock()
@@ -98,7 +98,7 @@ func (e *engine) putBack(l *lane, jobs ...*job) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	l.queue = slices.Insert(l.queue, 0, jobs...)
-	if p := jobs[0].partition; p.stopping.Err() != nil {
+	if p := jobs[0].partition; p.isStopping() {
 		e.sweep(l, p) // Drain may have swept while these were out.
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/observe"
-	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )
 
@@ -96,43 +95,29 @@ func (m *leaseMode) run(j *job, claim *store.Claim) bool {
 		m.release(j, claim, givenBack)
 		return false
 	}
-	start := time.Now()
-	err := m.call(j, claim)
-	m.workers.release(1)
-	if err != nil {
-		m.releaseFailed(j, claim, start, err)
+	f := func() *failure {
+		defer m.workers.release(1)
+		return m.call(j, claim)
+	}()
+	if f != nil && m.blame(j, claim, f) {
+		m.failed(j, f.err)
 	}
-	return err == nil
+	return f == nil
 }
 
-func (m *leaseMode) call(j *job, claim *store.Claim) error {
+func (m *leaseMode) call(j *job, claim *store.Claim) *failure {
 	ctx, stop := claim.Context(j.partition.working)
 	defer stop(nil)
-	if err := claim.Err(); err != nil {
-		return err
+	start, err := time.Now(), claim.Err()
+	if err == nil {
+		msg := j.attempt(claim.ID(), claim.Reclaimed())
+		msg.Fence = claim.Fence()
+		err = m.invoke(ctx, func(ctx context.Context) error { return m.handle(ctx, msg) }, j)
 	}
-	msg := j.attempt(claim.ID(), claim.Reclaimed())
-	msg.Fence = claim.Fence()
-	return m.invoke(ctx, func(ctx context.Context) error { return m.handle(ctx, msg) }, j)
-}
-
-// releaseFailed releases the claim of a handler that failed, and counts the
-// failure unless something else is to blame.
-func (m *leaseMode) releaseFailed(j *job, claim *store.Claim, start time.Time, err error) {
-	switch held := m.release(j, claim, errorText(err)); {
-	case j.partition.working.Err() != nil: // cancelled by the shutdown deadline
-	case !held:
-		m.busy(j)
-	case m.store.Health().LastFailure.After(start) && !retry.IsPermanent(err) && !retry.IsSnooze(err):
-		// The handler may well use the same database. Without the store's word
-		// that all was well, the failure isn't held against the message.
-		j.delay()
-		if wait, given := retry.Wait(err); given {
-			j.wait = max(j.wait, wait)
-		}
-	default:
-		m.failed(j, err)
+	if err == nil {
+		return nil
 	}
+	return newFailure(err, start)
 }
 
 func (m *leaseMode) commit(j *job, claim *store.Claim) *job {
@@ -166,7 +151,10 @@ func (m *leaseMode) runAlone(j *job, claim *store.Claim) *job {
 	defer cancel()
 	if process.Acquire(patience, wholeProcess) != nil {
 		m.release(j, claim, givenBack)
-		j.wait = m.cfg.Timeout
+		j.delays++
+		j.wait = min(m.cfg.Timeout, time.Hour) << min(j.delays, 5)
+		m.cfg.Logger.Warn("semel: a key that may have killed the process has to run alone, but other handlers are not returning",
+			"position", j.msg.Position.String(), "again_in", j.wait)
 		return j
 	}
 	defer process.Release(wholeProcess)
@@ -175,10 +163,12 @@ func (m *leaseMode) runAlone(j *job, claim *store.Claim) *job {
 		m.release(j, claim, givenBack)
 		return m.storeFailed(j, err)
 	}
-	start := time.Now()
-	if err := m.call(j, claim); err != nil {
-		m.releaseFailed(j, claim, start, err)
-		return j
+	f := m.call(j, claim)
+	if f == nil {
+		return m.commit(j, claim)
 	}
-	return m.commit(j, claim)
+	if m.blame(j, claim, f) {
+		m.failed(j, f.err)
+	}
+	return j
 }

@@ -170,3 +170,57 @@ func TestAMessageThatKillsTheProcessIsTheOnlyDeadLetter(t *testing.T) {
 		assert.Equal(t, "poison", letters[0].Message.Key)
 	})
 }
+
+func TestStoreErrorsAtOtherTimesDoNotExcuseAFailure(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		i := r.instance()
+		i.run(consumer.Config{}, consumer.Lease(i.store, func(ctx context.Context, _ *consumer.Message) error {
+			i.link.Down.Store(true)
+			time.Sleep(11 * time.Second)
+			i.link.Down.Store(false)
+			<-ctx.Done()
+			return ctx.Err()
+		}))
+		r.broker.Publish(msg("k", ""))
+		r.settle()
+		assert.Len(t, r.broker.Letters(), 1)
+	})
+}
+
+func TestAnOutageThatNothingWaitsForIsOver(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		cfg := oneAttempt
+		cfg.Health = new(consumer.Health)
+		var ran calls
+		r.broker.OnPut = func(context.Context, *consumer.Letter) error { return errPassing }
+		r.broker.Publish(msg("k", ""))
+		r.lease(cfg, func(_ context.Context, m *consumer.Message) error {
+			if ran.add(m.Key) == 1 {
+				return errPassing
+			}
+			return nil
+		})
+		time.Sleep(5 * time.Minute)
+		assert.ErrorContains(t, cfg.Health.Err(), "dead letters")
+		r.broker.Rebalance()
+		r.settle()
+		time.Sleep(time.Minute)
+		assert.NoError(t, cfg.Health.Err())
+	})
+}
+
+func TestASuspectThatFailsWithoutKillingTheProcessIsCleared(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		r.broker.Publish(msg("k", ""))
+		for range 2 {
+			dying := r.instance()
+			_ = dying.run(consumer.Config{}, consumer.Lease(dying.store, func(context.Context, *consumer.Message) error {
+				return dying.store.Close()
+			})).stop()
+			time.Sleep(store.DefaultLease)
+		}
+		require.EqualValues(t, 1, r.record("k").Abandoned)
+		r.lease(consumer.Config{}, func(context.Context, *consumer.Message) error { return retry.Snooze(time.Hour) })
+		assert.EqualValues(t, 1, r.record("k").Abandoned, "it was two while it ran")
+	})
+}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/observe"
-	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )
 
@@ -65,41 +64,4 @@ func (j *job) delay() *job {
 	j.delays++
 	j.wait = pause.After(j.delays)
 	return j
-}
-
-// failed acts on a handler's error, once the key has been released.
-func (e *engine) failed(j *job, err error) *job {
-	j.delays = 0
-	wait, waitGiven := retry.Wait(err)
-	permanent := retry.IsPermanent(err)
-	if retry.IsSnooze(err) && !permanent {
-		e.report(j, observe.Snoozed, 0)
-		j.wait = max(wait, time.Millisecond)
-		return j
-	}
-	j.attempts++
-	e.report(j, observe.Failed, 0)
-	switch {
-	case permanent:
-		j.doom = &doom{ReasonPermanent, err}
-	case e.cfg.Retry.Exhausted(j.attempts):
-		j.doom = &doom{ReasonExhausted, err}
-	default:
-		if j.wait = wait; !waitGiven {
-			j.wait = e.cfg.Retry.Backoff(j.attempts)
-		}
-		e.failureLog.Do(func() {
-			e.cfg.Logger.Warn("semel: a handler failed, and will be tried again",
-				"position", j.msg.Position.String(), "attempt", j.attempts, "in", j.wait.Round(time.Millisecond), "error", errorText(err))
-		})
-	}
-	return j
-}
-
-// maxErrorText is how much of an error's text is kept, in bytes.
-const maxErrorText = 4096
-
-func errorText(err error) string {
-	text := fmt.Sprint(err) // Unlike err.Error, this survives a nil pointer in the interface.
-	return text[:min(len(text), maxErrorText)]
 }

@@ -44,6 +44,8 @@ func (e *engine) Assign() Partition {
 	return p
 }
 
+func (p *partition) isStopping() bool { return p.stopping.Err() != nil }
+
 // Deliver implements [Partition].
 func (p *partition) Deliver(m Message, receipt Receipt) {
 	e := p.engine
@@ -52,7 +54,7 @@ func (p *partition) Deliver(m Message, receipt Receipt) {
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if p.stopping.Err() != nil {
+	if p.isStopping() {
 		return
 	}
 	p.count(j, 1)

@@ -48,7 +48,7 @@ func open(ctx context.Context, cfg *Config, source Source, handler *Handler) (Fe
 		return nil, fmt.Errorf("consumer: check the store: %w", err)
 	}
 	feed, err := source.Open(ctx, Subscription{
-		Name: cfg.Name, Lease: cfg.Lease, DrainTimeout: cfg.ShutdownTimeout + abortGrace,
+		Name: cfg.Name, Lease: cfg.Lease, DrainTimeout: min(cfg.ShutdownTimeout, store.Forever-abortGrace) + abortGrace,
 		MaxInFlight: cfg.MaxInFlight, MaxBytes: cfg.MaxBytes, DeadLetters: cfg.DeadLetter == nil, Logger: cfg.Logger,
 	})
 	if err != nil {

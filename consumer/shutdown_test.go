@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -82,6 +83,19 @@ func TestShutdownDuringAnOutageIsBounded(t *testing.T) {
 		start := time.Now()
 		require.NoError(t, i.stop())
 		assert.LessOrEqual(t, time.Since(start), 31*time.Second)
+		assert.Equal(t, 1, r.broker.Pending())
+	})
+}
+
+func TestAHandlerThatEndsItsGoroutineEndsRun(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		r.broker.Publish(msg("k", ""))
+		i := r.lease(consumer.Config{}, func(context.Context, *consumer.Message) error {
+			runtime.Goexit()
+			return nil
+		})
+		<-i.ended
+		assert.ErrorContains(t, i.stop(), "Goexit")
 		assert.Equal(t, 1, r.broker.Pending())
 	})
 }

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/semel-go/semel/observe"
@@ -12,8 +13,10 @@ import (
 // A transaction is one try at a group of seats.
 type transaction[T any] struct {
 	*txMode[T]
-	seats []seat
-	txn   *store.Txn[T]
+	seats      []seat
+	partitions []*partition
+	start      time.Time
+	txn        *store.Txn[T]
 	// work indexes the seats whose keys were acquired.
 	work []int
 	// slowestHandler is the longest that one call of the handler took.
@@ -23,9 +26,11 @@ type transaction[T any] struct {
 // A setback is why a transaction didn't commit.
 type setback struct {
 	kind setbackKind
-	err  error
+	*failure
 	// culprit indexes the seat whose handler failed, or is -1 if that isn't known.
 	culprit int
+	// byItself reports that no other handler had run before the culprit's.
+	byItself bool
 }
 
 type setbackKind int
@@ -49,41 +54,32 @@ func (m *txMode[T]) transact(seats []seat) *setback {
 	if seats[0].solo && seats[0].troubles >= quietAfter {
 		share = m.workers.size
 	}
-	ctx, cancel := sharedContext(seats)
-	defer cancel()
 	if !m.workers.acquire(seats[0].partition.stopping, share) {
 		return &setback{kind: interrupted}
 	}
 	defer m.workers.release(share)
 
-	start := time.Now()
-	t := &transaction[T]{txMode: m, seats: seats}
-	failure := t.run(ctx)
-	m.observe(observe.Event{Kind: observe.Transaction, Count: len(seats), Duration: time.Since(start), Failed: failure != nil})
+	t := &transaction[T]{txMode: m, seats: seats, start: time.Now()}
+	ctx, cancel := context.WithCancelCause(seats[0].partition.working)
+	defer cancel(nil)
+	for _, s := range seats {
+		if !slices.Contains(t.partitions, s.partition) {
+			t.partitions = append(t.partitions, s.partition)
+		}
+	}
+	for _, p := range t.partitions[1:] {
+		defer context.AfterFunc(p.working, func() { cancel(errShutdown) })()
+	}
+
+	back := t.run(ctx)
+	m.observe(observe.Event{Kind: observe.Transaction, Count: len(seats), Duration: time.Since(t.start), Failed: back != nil})
 	switch {
-	case failure == nil:
+	case back == nil:
 		t.finishAll()
 	case ctx.Err() != nil:
-		failure.kind = interrupted
+		back.kind = interrupted
 	}
-	return failure
-}
-
-// sharedContext ends at the shutdown deadline of any seat's partition.
-func sharedContext(seats []seat) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(seats[0].partition.working)
-	stops := map[*partition]func() bool{}
-	for _, s := range seats[1:] {
-		if p := s.partition; p != seats[0].partition && stops[p] == nil {
-			stops[p] = context.AfterFunc(p.working, func() { cancel(errShutdown) })
-		}
-	}
-	return ctx, func() {
-		for _, stop := range stops {
-			stop()
-		}
-		cancel(nil)
-	}
+	return back
 }
 
 func (t *transaction[T]) run(ctx context.Context) *setback {
@@ -94,7 +90,7 @@ func (t *transaction[T]) run(ctx context.Context) *setback {
 	}
 	var err error
 	if t.txn, err = t.txs.Begin(ctx, requests...); err != nil {
-		return &setback{kind: notBegun, err: err}
+		return &setback{kind: notBegun, failure: newFailure(err, t.start)}
 	}
 	defer t.txn.Rollback(ctx)
 	t.outages.Report(transactionsPart, nil)
@@ -105,8 +101,8 @@ func (t *transaction[T]) run(ctx context.Context) *setback {
 	if len(t.work) == 0 {
 		return nil
 	}
-	if failure := t.handleAll(ctx); failure != nil {
-		return failure
+	if back := t.handleAll(ctx); back != nil {
+		return back
 	}
 	if err := t.txn.Commit(ctx); err != nil {
 		return t.setbackFor(t.work, err, t.txs.Transient(err))
@@ -148,14 +144,36 @@ func (t *transaction[T]) assignWork() bool {
 	return clean
 }
 
+// longEnough is the age at which a shared transaction takes no further message, so
+// that slow handlers don't hold locks and finished work for a whole batch.
+const longEnough = 5 * time.Second
+
 func (t *transaction[T]) handleAll(ctx context.Context) *setback {
-	if t.together {
-		return t.call(ctx, t.work)
-	}
 	for i := range t.work {
-		if failure := t.call(ctx, t.work[i:i+1]); failure != nil {
-			return failure
+		switch stopping := slices.ContainsFunc(t.partitions, (*partition).isStopping); {
+		case i == 0 && stopping:
+			return &setback{kind: interrupted}
+		case t.together:
+			return t.call(ctx, t.work)
+		case i > 0 && (stopping || time.Since(t.start) > longEnough):
+			return t.stopAt(ctx, i)
 		}
+		if back := t.call(ctx, t.work[i:i+1]); back != nil {
+			return back
+		}
+	}
+	return nil
+}
+
+// stopAt gives back the work from the nth on, so that what has run can commit.
+func (t *transaction[T]) stopAt(ctx context.Context, n int) *setback {
+	first := t.work[n]
+	for _, s := range t.seats[first:] {
+		s.leave()
+	}
+	t.work = t.work[:n]
+	if err := t.txn.Truncate(ctx, first, givenBack); err != nil {
+		return t.setbackFor(t.work, err, t.txs.Transient(err))
 	}
 	return nil
 }
@@ -196,14 +214,14 @@ func (t *transaction[T]) call(ctx context.Context, indexes []int) *setback {
 }
 
 func (t *transaction[T]) setbackFor(suspects []int, err error, transient bool) *setback {
-	failure := &setback{kind: handlerFailure, err: err, culprit: -1}
+	back := &setback{kind: handlerFailure, failure: newFailure(err, t.start), culprit: -1}
 	if transient {
-		failure.kind = databaseTrouble
+		back.kind = databaseTrouble
 	}
 	if len(suspects) == 1 {
-		failure.culprit = suspects[0]
+		back.culprit, back.byItself = suspects[0], suspects[0] == t.work[0]
 	}
-	return failure
+	return back
 }
 
 // finishAll acknowledges the seats of a transaction that has committed.

@@ -43,8 +43,8 @@ type txHistory struct {
 	slow bool
 	// troubles counts the deadlocks and the like that it met in a row, by itself.
 	troubles int
-	// unnoted is a failure that the store hasn't been told of.
-	unnoted error
+	// unjudged is a setback that it met by itself, in its latest turn.
+	unjudged *setback
 }
 
 // A turn is a lane's share of one batch.
@@ -71,6 +71,9 @@ func (s seat) leave() { s.turn.limit = min(s.turn.limit, s.index) }
 func (s seat) hasLeft() bool { return s.index >= s.turn.limit }
 
 func (m *txMode[T]) advance(l *lane, head *job) *job {
+	if head.unjudged != nil {
+		return m.judge(head)
+	}
 	if !head.sifted && m.duplicates.common() {
 		return m.sift(l, head)
 	}
@@ -90,21 +93,10 @@ func (m *txMode[T]) advance(l *lane, head *job) *job {
 			<-t.over
 		}
 	}
-	if head = m.resume(l, t.jobs[t.finished:]); head != nil {
-		m.noteFailure(head)
+	if head = m.resume(l, t.jobs[t.finished:]); head != nil && head.unjudged != nil {
+		return m.judge(head)
 	}
 	return head
-}
-
-// noteFailure leaves the reason for a failure in a released record, where an
-// operator can find it. The rollback left no trace.
-func (m *txMode[T]) noteFailure(j *job) {
-	if j.unnoted != nil && j.doom == nil {
-		if answer, err := m.store.Claim(j.partition.working, j.request); err == nil && answer.Status == store.Acquired {
-			m.release(j, answer.Claim, errorText(j.unnoted))
-		}
-	}
-	j.unnoted = nil
 }
 
 // resume makes the first of the jobs the lane's head, and puts back the others.

@@ -192,3 +192,92 @@ func TestTheShutdownDeadlineRollsATransactionBack(t *testing.T) {
 		assert.Equal(t, 20, r.broker.Pending())
 	})
 }
+
+func TestADatabaseThatReadsButCannotWriteMakesNoDeadLetter(t *testing.T) {
+	for name, fn := range map[string]func(context.Context) error{
+		"commits fail": func(context.Context) error { return nil },
+		"queries hang": func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
+	} {
+		bubble(t, func(t *testing.T, r *rig) {
+			db, cfg := r.database(), oneAttempt
+			cfg.Health = new(consumer.Health)
+			r.tx(db, cfg, func(ctx context.Context, _ *fakeTx, _ *consumer.Message) error {
+				if db.full.Load() {
+					return fn(ctx)
+				}
+				return nil
+			})
+			time.Sleep(time.Second)
+			db.full.Store(true)
+			r.publishLanes(3, 3)
+			time.Sleep(5*time.Minute + 30*time.Second)
+			assert.ErrorIs(t, cfg.Health.Err(), store.ErrFull, name)
+			require.Empty(t, r.broker.Letters(), name)
+
+			db.full.Store(false)
+			r.settle()
+			assert.Len(t, db.rows(), 3, name)
+			assert.NoError(t, cfg.Health.Err(), name)
+		})
+	}
+}
+
+func TestAMessageThatFailsOnlyBesideOthersSpendsNoAttempt(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		db := r.database()
+		r.publishLanes(50, 5)
+		r.tx(db, consumer.Config{Batch: 50}, func(_ context.Context, tx *fakeTx, _ *consumer.Message) error {
+			if len(tx.rows) > 1 {
+				return retry.Permanent(errPassing)
+			}
+			return nil
+		})
+		r.settle()
+		assert.Len(t, db.rows(), 50)
+		assert.Empty(t, r.broker.Letters())
+	})
+}
+
+func TestShutdownCommitsThePartOfABatchThatHasRun(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		db := r.database()
+		var ran calls
+		r.publishLanes(100, 1)
+		r.publishLanes(100, 1)
+		i := r.tx(db, consumer.Config{Batch: 200}, func(_ context.Context, _ *fakeTx, m *consumer.Message) error {
+			ran.add(m.Key)
+			time.Sleep(time.Second)
+			return nil
+		})
+		time.Sleep(12500 * time.Millisecond)
+		assert.GreaterOrEqual(t, len(db.rows()), 10, "slow work commits as it goes")
+		require.NoError(t, i.stop())
+		assert.Len(t, ran.list(), 13)
+		assert.Equal(t, ran.list(), db.rows())
+		assert.Equal(t, 200-13, r.broker.Pending())
+
+		r.tx(db, consumer.Config{Batch: 200}, nil)
+		r.settle()
+		assert.Len(t, db.rows(), 100)
+	})
+}
+
+func TestConsumersOfOneStoreShareItsLimitOfTransactions(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		first := r.instance()
+		txs := r.database().attach(first)
+		var open gauge
+		handler := consumer.Tx(txs, func(context.Context, *fakeTx, *consumer.Message) error {
+			open.add(1)
+			defer open.add(-1)
+			time.Sleep(time.Second)
+			return nil
+		})
+		first.run(consumer.Config{}, handler)
+		r.instance().run(consumer.Config{Name: "receipts"}, handler)
+		time.Sleep(time.Second)
+		r.publishLanes(20, 20)
+		r.settle()
+		assert.EqualValues(t, txs.MaxOpen(), open.peak.Load())
+	})
+}

@@ -43,10 +43,11 @@ func (s *Store) startClaim(t *transition, req *Request) error {
 func (s *Store) finishClaim(t *transition) (Answer, error) {
 	c := t.claim
 	switch {
-	case errors.Is(t.err, ErrLocked):
-		return Answer{Status: Busy, Wait: lockedWait}, nil
 	case t.err != nil:
 		s.doubts.add(c)
+		if errors.Is(t.err, ErrLocked) {
+			return Answer{Status: Busy, Wait: lockedWait}, nil
+		}
 		return Answer{}, fmt.Errorf("store: claim: %w", t.err)
 	case !t.wrote:
 		return t.answer, nil

@@ -76,7 +76,7 @@ func (s *Store) watched(call roundTripper) roundTripper {
 			err = fmt.Errorf("%w: the driver gave %d outcomes for %d records", ErrUnusable, len(outcomes), len(writes))
 		}
 		trouble := troubleIn(outcomes, err)
-		s.outages.Report("store", trouble)
+		s.reportHealth(trouble)
 		if !unobserved {
 			s.options.Observer.Observe(observe.Event{
 				Kind: observe.StoreCall, Count: len(writes), Duration: time.Since(start), Failed: trouble != nil,

@@ -92,6 +92,13 @@ func resultRule(t *transition) (record, bool) {
 	return next, next.state == StateDone
 }
 
+// unmarkRule takes back what markRule wrote in this transaction.
+func unmarkRule(t *transition) (record, bool) {
+	next := t.seen.record
+	next.state, next.fingerprint, next.detail = StateReleased, Fingerprint{}, t.detail
+	return next, t.seen.state == StateDone
+}
+
 func extendRule(t *transition) (record, bool) {
 	return t.seen.record, t.seen.heldBy(t.claim)
 }
@@ -116,6 +123,9 @@ func commitRule(t *transition) (record, bool) {
 func releaseRule(t *transition) (record, bool) {
 	next := t.seen.successor(t.claim, StateReleased, t.sent)
 	next.fingerprint, next.detail = Fingerprint{}, t.detail[:min(len(t.detail), maxReason)]
+	if t.seen.alone { // It ran by itself and the process lived, which clears it.
+		next.abandoned = min(next.abandoned, 1)
+	}
 	return next, t.seen.heldBy(t.claim)
 }
 

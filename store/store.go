@@ -98,7 +98,7 @@ func (s *Store) Options() Options { return s.options }
 
 // Health is how the store has been answering.
 type Health struct {
-	// Err is the error of the latest call, or nil if that succeeded.
+	// Err is the error of the latest call, or nil if that succeeded or was long ago.
 	Err error
 	// LastFailure is when a call last failed, or zero.
 	LastFailure time.Time
@@ -108,6 +108,8 @@ type Health struct {
 func (s *Store) Health() Health {
 	return Health{Err: s.outages.Err(), LastFailure: s.outages.LastFailure()}
 }
+
+func (s *Store) reportHealth(err error) { s.outages.ReportTry("store", err) }
 
 // Close stops purging and renewing, and closes the driver. Claims that are still
 // held are lost, and lapse in the store. Close it after whatever uses it.

@@ -12,6 +12,8 @@ import (
 type TxStore[T any] struct {
 	*Store
 	driver TxDriver[T]
+	// open has a token for each transaction that Begin has open.
+	open chan struct{}
 }
 
 // A TxBackend is a *TxStore, or a driver's type that embeds one.
@@ -22,14 +24,14 @@ type TxBackend[T any] interface {
 
 // NewTx adds transactions to s. The driver must reach the same records as s.
 func NewTx[T any](s *Store, driver TxDriver[T]) *TxStore[T] {
-	return &TxStore[T]{Store: s, driver: driver}
+	return &TxStore[T]{Store: s, driver: driver, open: make(chan struct{}, max(driver.MaxOpen(), 1))}
 }
 
 // Transactions returns s, which makes it a [TxBackend].
 func (s *TxStore[T]) Transactions() *TxStore[T] { return s }
 
-// MaxOpen returns how many transactions should be open at once.
-func (s *TxStore[T]) MaxOpen() int { return max(s.driver.MaxOpen(), 1) }
+// MaxOpen returns how many transactions Begin lets be open at once.
+func (s *TxStore[T]) MaxOpen() int { return cap(s.open) }
 
 // Transient reports whether err, which may come from a handler, is the database's
 // trouble and not the work's: a deadlock, a serialization failure or an outage.
@@ -41,18 +43,29 @@ func (s *TxStore[T]) Transient(err error) bool { return err != nil && s.driver.T
 //
 // The error is a [BusyError] if another transaction holds one of the keys.
 func (s *TxStore[T]) Begin(ctx context.Context, reqs ...Request) (*Txn[T], error) {
-	return s.open(ctx, reqs, s.driver.Begin)
+	select {
+	case s.open <- struct{}{}:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	txn, err := s.start(ctx, reqs, s.driver.Begin)
+	if err != nil {
+		<-s.open
+		return nil, err
+	}
+	txn.counted = true
+	return txn, nil
 }
 
 // Join is Begin under a savepoint in the caller's open transaction. The keys are
 // done once both the savepoint and that transaction have committed.
 func (s *TxStore[T]) Join(ctx context.Context, tx T, reqs ...Request) (*Txn[T], error) {
-	return s.open(ctx, reqs, func(ctx context.Context, _ time.Duration) (DriverTx[T], error) {
+	return s.start(ctx, reqs, func(ctx context.Context, _ time.Duration) (DriverTx[T], error) {
 		return s.driver.Join(ctx, tx)
 	})
 }
 
-func (s *TxStore[T]) open(
+func (s *TxStore[T]) start(
 	ctx context.Context, reqs []Request, begin func(context.Context, time.Duration) (DriverTx[T], error),
 ) (*Txn[T], error) {
 	if len(reqs) == 0 {
@@ -69,9 +82,11 @@ func (s *TxStore[T]) open(
 	for _, t := range keys {
 		idleLimit = max(idleLimit, t.claim.lease)
 	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	tx, err := begin(ctx, idleLimit)
 	if err == nil {
-		txn := &Txn[T]{tx: tx, keys: keys}
+		txn := &Txn[T]{store: s, tx: tx, keys: keys}
 		if err = txn.claim(ctx); err == nil {
 			return txn, nil
 		}

@@ -15,16 +15,20 @@ type Txn[T any] struct {
 	// key is answered [Done] on the strength of the first.
 	Answers []Answer
 
-	tx   DriverTx[T]
-	keys []*transition
+	store *TxStore[T]
+	tx    DriverTx[T]
+	keys  []*transition
+	// counted reports that it holds one of the store's tokens.
+	counted bool
+	ended   bool
 }
 
 // claim writes the keys in ID order, so that two transactions can't deadlock on them.
 func (x *Txn[T]) claim(ctx context.Context) error {
 	sorted := slices.Clone(x.keys)
-	slices.SortStableFunc(sorted, func(a, b *transition) int { return compareIDs(&a.claim.id, &b.claim.id) })
+	slices.SortStableFunc(sorted, byID)
 	firsts := slices.CompactFunc(slices.Clone(sorted), func(a, b *transition) bool { return a.claim.id == b.claim.id })
-	apply(ctx, x.swap, firsts...)
+	apply(ctx, x.tx.Swap, firsts...)
 
 	first := sorted[0]
 	for _, t := range sorted[1:] {
@@ -47,10 +51,26 @@ func (x *Txn[T]) claim(ctx context.Context) error {
 	return nil
 }
 
-func (x *Txn[T]) swap(ctx context.Context, writes []Write) ([]Swapped, error) {
+func byID(a, b *transition) int { return compareIDs(&a.claim.id, &b.claim.id) }
+
+// rewrite applies a rule to keys that this transaction has written.
+func (x *Txn[T]) rewrite(ctx context.Context, rule rule, detail []byte, keys ...*transition) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return x.tx.Swap(ctx, writes)
+	for _, t := range keys {
+		t.rule, t.detail = rule, detail
+	}
+	slices.SortFunc(keys, byID)
+	apply(ctx, x.tx.Swap, keys...)
+	for _, t := range keys {
+		if t.err != nil {
+			return fmt.Errorf("store: write in the transaction: %w", t.err)
+		}
+		if !t.wrote {
+			return fmt.Errorf("%w: its key is gone", ErrTxSpoiled)
+		}
+	}
+	return nil
 }
 
 // ID returns the ID of request i's record.
@@ -69,18 +89,26 @@ func (x *Txn[T]) SetResult(ctx context.Context, i int, result []byte) error {
 	if status := x.Answers[i].Status; status != Acquired {
 		return fmt.Errorf("store: set the result of a key that is %v, not acquired", status)
 	}
-	t := x.keys[i]
-	t.rule, t.detail = resultRule, result
-	apply(ctx, x.swap, t)
-	switch {
-	case t.err != nil:
-		return fmt.Errorf("store: set the result: %w", t.err)
-	case !t.wrote:
-		return fmt.Errorf("%w: its key is gone", ErrTxSpoiled)
-	case t.seen.resultDropped:
+	if err := x.rewrite(ctx, resultRule, result, x.keys[i]); err != nil {
+		return err
+	}
+	if x.keys[i].seen.resultDropped {
 		return errTooLarge(result)
 	}
 	return nil
+}
+
+// Truncate gives up the requests from n on, whose work hasn't started, so that the
+// earlier ones can commit without them. It shortens Answers to match.
+func (x *Txn[T]) Truncate(ctx context.Context, n int, reason string) error {
+	var acquired []*transition
+	for i := n; i < len(x.Answers); i++ {
+		if x.Answers[i].Status == Acquired {
+			acquired = append(acquired, x.keys[i])
+		}
+	}
+	x.Answers = x.Answers[:n]
+	return x.rewrite(ctx, unmarkRule, []byte(reason), acquired...)
 }
 
 // Commit ends the transaction, even if ctx has ended. If [TxStore.Transient]
@@ -88,10 +116,21 @@ func (x *Txn[T]) SetResult(ctx context.Context, i int, result []byte) error {
 func (x *Txn[T]) Commit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
+	defer x.end()
 	if err := x.tx.Commit(ctx); err != nil {
 		return fmt.Errorf("store: commit: %w", err)
 	}
+	if x.counted {
+		x.store.reportHealth(nil)
+	}
 	return nil
+}
+
+func (x *Txn[T]) end() {
+	if x.counted {
+		<-x.store.open
+	}
+	x.counted, x.ended = false, true
 }
 
 // commitTimeout leaves time for the work's deferred constraints and triggers.
@@ -99,6 +138,10 @@ const commitTimeout = 30 * time.Second
 
 // Rollback ends the transaction, even if ctx has ended. After Commit it does nothing.
 func (x *Txn[T]) Rollback(ctx context.Context) {
+	if x.ended {
+		return
+	}
+	defer x.end()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), persistence)
 	defer cancel()
 	x.tx.Rollback(ctx)

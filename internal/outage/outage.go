@@ -14,8 +14,12 @@ import (
 	"github.com/semel-go/semel/observe"
 )
 
-// logEvery is the least time between two warnings about one part.
-const logEvery = 10 * time.Second
+const (
+	// logEvery is the least time between two warnings about one part.
+	logEvery = 10 * time.Second
+	// fadeAfter is longer than any one try takes to fail.
+	fadeAfter = 45 * time.Second
+)
 
 // A Tracker follows named parts that fail and recover. It is safe for concurrent use.
 type Tracker struct {
@@ -33,6 +37,7 @@ type Tracker struct {
 type part struct {
 	err             error
 	since, loggedAt time.Time
+	fade            *time.Timer
 }
 
 // NewTracker returns a Tracker whose events carry the consumer's name, if any.
@@ -41,7 +46,13 @@ func NewTracker(logger *slog.Logger, observer observe.Observer, consumer string)
 }
 
 // Report says that the named part failed with err, or with nil that it works.
-func (t *Tracker) Report(name string, err error) {
+func (t *Tracker) Report(name string, err error) { t.report(name, err, false) }
+
+// ReportTry is Report for a part that is tried only while something needs it. No
+// success may ever follow, so its failure fades unless it is reported again.
+func (t *Tracker) ReportTry(name string, err error) { t.report(name, err, true) }
+
+func (t *Tracker) report(name string, err error, fades bool) {
 	if err == nil && t.failing.Load() == 0 {
 		return
 	}
@@ -65,6 +76,11 @@ func (t *Tracker) Report(name string, err error) {
 		t.count(1)
 	}
 	p.err, t.lastFailure = err, now
+	if fades && p.fade == nil {
+		p.fade = time.AfterFunc(fadeAfter, func() { t.Report(name, nil) })
+	} else if fades {
+		p.fade.Reset(fadeAfter)
+	}
 	if p.loggedAt.IsZero() || now.Sub(p.loggedAt) >= logEvery {
 		p.loggedAt = now
 		t.logger.Warn("semel: paused by an outage", "part", name, "for", now.Sub(p.since).Round(time.Second), "error", err)
@@ -108,6 +124,11 @@ func (t *Tracker) LastFailure() time.Time {
 func (t *Tracker) Close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	for _, p := range t.parts {
+		if p.fade != nil {
+			p.fade.Stop()
+		}
+	}
 	clear(t.parts)
 	if open := t.failing.Load(); open > 0 {
 		t.count(-open)
