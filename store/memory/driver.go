@@ -33,7 +33,7 @@ var _ store.LocalDriver = (*Driver)(nil)
 // NewDriver returns an empty driver. It takes at most one Options, whose Store
 // field it ignores.
 func NewDriver(opts ...Options) *Driver {
-	o := first(opts)
+	o := single(opts)
 	d := &Driver{
 		now:      elapsed(o.Clock),
 		capacity: int64(cmp.Or(o.Capacity, DefaultCapacity)),
@@ -153,7 +153,7 @@ func (d *Driver) Delete(_ context.Context, id store.ID, revision store.Revision)
 // where nothing is due, and goes on from where the last batch stopped.
 func (d *Driver) Purge(_ context.Context, mark []byte, limit int) (store.Purged, error) {
 	var purged store.Purged
-	index := uint8(d.purgeFrom.Load()) //nolint:gosec // It was stored from a uint8.
+	index := uint8(d.purgeFrom.Load())
 	for range len(d.shards) {
 		if !d.purgeShard(&d.shards[index], mark, limit, &purged) {
 			break

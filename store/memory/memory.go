@@ -31,14 +31,17 @@ type Options struct {
 	Store store.Options
 }
 
-// New returns an empty store. It takes at most one Options.
+// New returns an empty store. It panics if it is given more than one Options.
 func New(opts ...Options) *store.Store {
-	return store.New(NewDriver(opts...), first(opts).Store)
+	return store.New(NewDriver(opts...), single(opts).Store)
 }
 
-func first(opts []Options) Options {
-	if len(opts) == 0 {
+func single(opts []Options) Options {
+	switch len(opts) {
+	case 0:
 		return Options{}
+	case 1:
+		return opts[0]
 	}
-	return opts[0]
+	panic("memory: pass at most one Options")
 }

@@ -69,10 +69,10 @@ func (d *driver) write(ctx context.Context, writes []store.Write, outcomes []sto
 
 	var refused []int
 	for i, message := range replies {
-		reply, err := decodeReply(message)
+		revision, err := decodeAck(message)
 		switch {
 		case err == nil:
-			outcomes[indexes[i]] = store.Swapped{Written: true, Entry: store.Entry{Revision: store.Revision(reply.Sequence)}}
+			outcomes[indexes[i]] = store.Swapped{Written: true, Entry: store.Entry{Revision: revision}}
 		case isConflict(err):
 			refused = append(refused, indexes[i])
 		default:
@@ -152,7 +152,7 @@ func (d *driver) Delete(ctx context.Context, id store.ID, revision store.Revisio
 		request.Header.Set(operationHeader, operationDelete)
 	})
 	if err == nil {
-		_, err = decodeReply(replies[0])
+		_, err = decodeAck(replies[0])
 	}
 	if err == nil || isConflict(err) {
 		return nil

@@ -1,6 +1,7 @@
 package natskv
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -48,6 +49,8 @@ func FuzzSubjectAndReply(f *testing.F) {
 	f.Add("$KV.semel.AB010203.04", []byte(`{"error":{"code":404,"err_code":10037}}`))
 	f.Add("$KV.other."+goldenKey, []byte(`{"message":{"seq":7,"hdrs":"TkFUUy8xLjANCg=="}}`))
 	f.Add("", []byte(`{}`))
+	f.Add("", []byte(`{"stream":"KV_semel","seq":7}`))
+	f.Add("", []byte(`{"stream":"KV_semel","seq":0,"error":{"code":400,"err_code":10071}}`))
 	f.Fuzz(func(t *testing.T, subject string, reply []byte) {
 		b := bucket{name: DefaultBucket}
 		id, ours := b.id(subject)
@@ -55,6 +58,13 @@ func FuzzSubjectAndReply(f *testing.F) {
 
 		if entry, err := decodeEntry(id, &nats.Msg{Data: reply}, time.Time{}); err == nil && entry.Found {
 			assert.NotZero(t, entry.Revision)
+		}
+		if revision, err := decodeAck(&nats.Msg{Data: reply}); err == nil {
+			assert.NotZero(t, revision)
+			if slow, err := decodeReply(&nats.Msg{Data: reply}); !errors.Is(err, errStrayReply) {
+				require.NoError(t, err)
+				assert.EqualValues(t, slow.Sequence, revision)
+			}
 		}
 	})
 }

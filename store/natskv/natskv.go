@@ -42,8 +42,11 @@ type Options struct {
 // New sets up and checks the bucket, and returns a store on it. It takes at most
 // one Options. Closing the store leaves the connection open.
 func New(ctx context.Context, conn *nats.Conn, opts ...Options) (*store.Store, error) {
+	if len(opts) > 1 {
+		return nil, fmt.Errorf("natskv: got %d Options; pass at most one", len(opts))
+	}
 	var o Options
-	if len(opts) > 0 {
+	if len(opts) == 1 {
 		o = opts[0]
 	}
 	d, err := openDriver(ctx, conn, o)

@@ -165,6 +165,27 @@ func TestEachKeyRunsOnceWhileTheLeaderRestarts(t *testing.T) {
 	}
 }
 
+func TestRestartingServerNeverAnswersThatAKeyIsNew(t *testing.T) {
+	t.Parallel()
+	node := testenv.StartNATS(t)
+	conn, _ := connect(t, node.URL)
+	s := mustOpen(t, conn, Options{})
+	finish(t, s, key(1))
+
+	require.NoError(t, node.Stop())
+	var starting sync.WaitGroup
+	defer starting.Wait()
+	starting.Go(func() { assert.NoError(t, node.Start()) })
+	var answer store.Answer
+	require.Eventually(t, func() bool {
+		var err error
+		answer, err = s.Claim(t.Context(), key(1))
+		assert.False(t, store.Unmendable(err), "%v", err)
+		return err == nil
+	}, waitLimit, time.Millisecond)
+	assert.Equal(t, store.Done, answer.Status)
+}
+
 func TestClaimWhoseReplyWasLostIsRecognised(t *testing.T) {
 	t.Parallel()
 	node := testenv.StartNATS(t)

@@ -1,12 +1,16 @@
 package natskv
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel-go/semel/store"
 )
 
 var errStrayReply = errors.New("something other than JetStream answers on the bucket's subjects")
@@ -24,20 +28,34 @@ type apiReply struct {
 	} `json:"message"`
 }
 
-// decodeReply returns an error unless the reply holds a revision.
 func decodeReply(message *nats.Msg) (apiReply, error) {
 	var reply apiReply
-	if len(message.Data) == 0 && message.Header.Get("Status") == "503" {
-		return reply, nats.ErrNoResponders
-	}
-	err := json.Unmarshal(message.Data, &reply)
 	switch {
-	case err == nil && reply.Error != nil:
-		return reply, reply.Error
-	case err != nil || reply.Sequence == 0 && reply.Message.Sequence == 0:
+	case len(message.Data) == 0 && message.Header.Get("Status") == "503":
+		return reply, nats.ErrNoResponders
+	case json.Unmarshal(message.Data, &reply) != nil:
 		return reply, errStrayReply
+	case reply.Error != nil:
+		return reply, reply.Error
 	}
 	return reply, nil
+}
+
+// decodeAck returns the revision of a write that landed. It reads the usual ack,
+// {"stream":"KV_semel","seq":7}, without the cost of a JSON decoder.
+func decodeAck(message *nats.Msg) (store.Revision, error) {
+	if rest, ok := bytes.CutPrefix(message.Data, []byte(`{"stream":"KV_`)); ok {
+		_, rest, _ = bytes.Cut(rest, []byte(`"`))
+		digits := bytes.TrimSuffix(bytes.TrimPrefix(rest, []byte(`,"seq":`)), []byte(`}`))
+		if sequence, err := strconv.ParseUint(string(digits), 10, 64); err == nil && sequence > 0 {
+			return store.Revision(sequence), nil
+		}
+	}
+	reply, err := decodeReply(message)
+	if err == nil && reply.Sequence == 0 {
+		err = errStrayReply
+	}
+	return store.Revision(reply.Sequence), err
 }
 
 // The header and value with which the key-value API marks a deleted key.

@@ -40,8 +40,11 @@ type Options struct {
 // The store's calls travel in the client's pipeline pool, so handlers that hold
 // the client's other connections don't delay a renewal.
 func New(ctx context.Context, client goredis.UniversalClient, opts ...Options) (*store.Store, error) {
+	if len(opts) > 1 {
+		return nil, fmt.Errorf("redis: got %d Options; pass at most one", len(opts))
+	}
 	var o Options
-	if len(opts) > 0 {
+	if len(opts) == 1 {
 		o = opts[0]
 	}
 	d, err := newDriver(client, o)

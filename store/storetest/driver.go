@@ -124,7 +124,7 @@ func bytesAreOpaque(f fixture) {
 		revision := f.put(writeOf(ids[i], 0, data))
 		entry := f.read(ids[i])
 		assert.Equal(f, revision, entry.Revision)
-		assert.True(f, data == string(entry.Data), "%d bytes came back changed", len(data)) //nolint:testifylint // Too long to print.
+		assert.True(f, data == string(entry.Data), "%d bytes came back changed", len(data))
 	}
 }
 

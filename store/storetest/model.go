@@ -44,7 +44,7 @@ type keyState struct {
 var keyModel = porcupine.Model{
 	Init: func() any { return keyState{} },
 	Step: func(state, input, _ any) (bool, any) {
-		return state.(keyState).after(input.(step)) //nolint:errcheck,forcetypeassert // The history holds nothing else.
+		return state.(keyState).after(input.(step))
 	},
 }
 

@@ -47,7 +47,7 @@ func racesAreLinearizable(f fixture) {
 	const racerCount, keyCount = 4, 24
 	racers, start := make([]racer, racerCount), time.Now()
 	for i := range racers {
-		racers[i] = racer{instance: f.instance(), start: start, dice: rand.New(rand.NewPCG(1, uint64(i)))} //nolint:gosec // Seeded on purpose.
+		racers[i] = racer{instance: f.instance(), start: start, dice: rand.New(rand.NewPCG(1, uint64(i)))}
 	}
 	takeovers := 0
 	for key := 0; key < keyCount || takeovers == 0; key++ {

@@ -177,6 +177,6 @@ func freshID() store.ID { return idOf(freshRequest()) }
 
 // writeOf returns a write with a new token, which is kept for longer than any case runs.
 func writeOf(id store.ID, expect store.Revision, data string) store.Write {
-	token := store.Revision(rand.Uint64()>>1 | 1) //nolint:gosec // Unique, not secret.
+	token := store.Revision(rand.Uint64()>>1 | 1)
 	return store.Write{ID: id, Expect: expect, Token: token, Data: []byte(data), Keep: time.Hour}
 }
