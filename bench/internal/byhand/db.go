@@ -1,0 +1,173 @@
+package byhand
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Exec runs a statement and returns how many rows it changed.
+type Exec func(ctx context.Context, query string, args ...any) (int64, error)
+
+// A DB is a pool of SQL connections, through pgx or database/sql.
+type DB interface {
+	Exec(ctx context.Context, query string, args ...any) (int64, error)
+	QueryRow(ctx context.Context, query string, args ...any) pgx.Row
+	// Prepare readies statements for use on every connection. Call it before any concurrent use.
+	Prepare(ctx context.Context, queries ...string) error
+	InTx(ctx context.Context, work Work) error
+	Close() error
+}
+
+// OpenPgx returns a pool whose connections are all open.
+func OpenPgx(ctx context.Context, url string, connections int) (DB, error) {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, err
+	}
+	config.MaxConns = int32(connections)
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	err = warm(connections, func() (func(), error) {
+		conn, err := pool.Acquire(ctx)
+		return conn.Release, err
+	})
+	if err != nil {
+		pool.Close()
+		return nil, err
+	}
+	return pgxDB{pool}, nil
+}
+
+// warm holds n connections at once, so that a pool has to open them all.
+func warm(n int, acquire func() (release func(), err error)) error {
+	for i := range n {
+		release, err := acquire()
+		if err != nil {
+			return fmt.Errorf("open connection %d of %d: %w", i+1, n, err)
+		}
+		defer release()
+	}
+	return nil
+}
+
+// PgxExec is the Exec of a pgx pool or transaction.
+func PgxExec(on interface {
+	Exec(context.Context, string, ...any) (pgconn.CommandTag, error)
+},
+) Exec {
+	return func(ctx context.Context, query string, args ...any) (int64, error) {
+		tag, err := on.Exec(ctx, query, args...)
+		return tag.RowsAffected(), err
+	}
+}
+
+type pgxDB struct{ *pgxpool.Pool }
+
+func (db pgxDB) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	return PgxExec(db.Pool)(ctx, query, args...)
+}
+
+func (db pgxDB) Prepare(ctx context.Context, queries ...string) error {
+	var failures error
+	for _, conn := range db.AcquireAllIdle(ctx) {
+		for _, query := range queries {
+			_, err := conn.Conn().Prepare(ctx, query, query)
+			failures = errors.Join(failures, err)
+		}
+		conn.Release()
+	}
+	return failures
+}
+
+func (db pgxDB) InTx(ctx context.Context, work Work) error {
+	return pgx.BeginFunc(ctx, db.Pool, func(tx pgx.Tx) error { return work(ctx, PgxExec(tx)) })
+}
+
+func (db pgxDB) Close() error {
+	db.Pool.Close()
+	return nil
+}
+
+// OpenSQL is OpenPgx for a database/sql driver.
+func OpenSQL(ctx context.Context, driver, source string, connections int) (DB, error) {
+	db, err := sql.Open(driver, source)
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(connections)
+	db.SetMaxIdleConns(connections)
+	err = warm(connections, func() (func(), error) {
+		conn, err := db.Conn(ctx)
+		return func() { _ = conn.Close() }, err // Close returns it to the pool.
+	})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return sqlDB{db, map[string]*sql.Stmt{}}, nil
+}
+
+// SQLExec is the Exec of a database/sql transaction.
+func SQLExec(tx *sql.Tx) Exec {
+	return func(ctx context.Context, query string, args ...any) (int64, error) {
+		return rowsAffected(tx.ExecContext(ctx, query, args...))
+	}
+}
+
+func rowsAffected(result sql.Result, err error) (int64, error) {
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+type sqlDB struct {
+	*sql.DB
+	prepared map[string]*sql.Stmt
+}
+
+func (db sqlDB) Prepare(ctx context.Context, queries ...string) (err error) {
+	for _, query := range queries {
+		if db.prepared[query], err = db.PrepareContext(ctx, query); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (db sqlDB) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	if statement := db.prepared[query]; statement != nil {
+		return rowsAffected(statement.ExecContext(ctx, args...))
+	}
+	return rowsAffected(db.ExecContext(ctx, query, args...))
+}
+
+func (db sqlDB) QueryRow(ctx context.Context, query string, args ...any) pgx.Row {
+	if statement := db.prepared[query]; statement != nil {
+		return statement.QueryRowContext(ctx, args...)
+	}
+	return db.QueryRowContext(ctx, query, args...)
+}
+
+// InTx runs only prepared statements.
+func (db sqlDB) InTx(ctx context.Context, work Work) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // fails after Commit
+	err = work(ctx, func(ctx context.Context, query string, args ...any) (int64, error) {
+		return rowsAffected(tx.StmtContext(ctx, db.prepared[query]).ExecContext(ctx, args...))
+	})
+	if err != nil {
+		return err
+	}
+	return tx.Commit()
+}

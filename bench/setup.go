@@ -1,0 +1,121 @@
+package main
+
+import (
+	"cmp"
+	"time"
+)
+
+// A route is how messages reach the handler.
+type route int
+
+const (
+	viaJetStream route = iota
+	viaKafka
+	viaDo
+	// viaMiddleware calls Watermill middleware directly, and viaRouter through a Router.
+	viaMiddleware
+	viaRouter
+	viaMarkCommand
+	viaReplayCommand
+)
+
+type storeKind int
+
+const (
+	onPostgres storeKind = iota
+	onRedis
+	onNATSKV
+	onSQLite
+	onMemory
+)
+
+type mode int
+
+const (
+	underLease mode = iota
+	inTx
+	inSharedTx
+	inTxBatch
+)
+
+// sharedBatch is Config.Batch for inSharedTx, and the same as TxBatch's default.
+const sharedBatch = 256
+
+const usualBodySize = 250
+
+// A setup is everything that a run depends on. A zero field means what the headline
+// cases have: JetStream, PostgreSQL through pgx, a lease, and one instance.
+type setup struct {
+	workload
+	route route
+	store storeKind
+	mode  mode
+
+	databaseSQL bool
+	instances   int
+	// callers is how many calls are made at once, where there is no broker.
+	callers int
+	// workers is the baseline's worker count, where there is nothing to sweep.
+	workers     int
+	handlerTime time.Duration
+	storeDelay  time.Duration
+	// rewound has the store know every key already.
+	rewound bool
+	// storedKeys are in the store before the run, with as many more due for purging as the run adds.
+	storedKeys int
+	// sustain replaces the backlog with new keys for this long.
+	sustain time.Duration
+
+	// These concern semel's side alone.
+	noFingerprint bool
+	telemetry     bool
+	purgeEvery    time.Duration
+}
+
+func (s setup) withDefaults() setup {
+	s.bodySize = cmp.Or(s.bodySize, usualBodySize)
+	s.lanes = cmp.Or(s.lanes, 1000)
+	s.instances = cmp.Or(s.instances, 1)
+	if s.route == viaKafka {
+		s.partitions = cmp.Or(s.partitions, 6)
+	}
+	return s
+}
+
+// scaled multiplies the sizes that set how long a run takes.
+func (s setup) scaled(factor float64) setup {
+	times := func(n int) int { return int(float64(n)*factor + 0.5) }
+	s.messages = max(1, times(s.messages))
+	s.storedKeys = times(s.storedKeys)
+	s.sustain = time.Duration(float64(s.sustain) * factor)
+	return s
+}
+
+func (s setup) hasBroker() bool { return s.route == viaJetStream || s.route == viaKafka }
+
+// A contender is whose code a run times.
+type contender int
+
+const (
+	semel contender = iota
+	byHand
+	// noDedup is byHand with no store.
+	noDedup
+)
+
+// A side is one contender in one setup.
+type side struct {
+	setup
+	who contender
+}
+
+// baseline leaves out what the hand-written side ignores, so that cases can share a sweep.
+func (s setup) baseline() side {
+	s.mode = min(s.mode, inTx)
+	s.noFingerprint, s.telemetry, s.purgeEvery = false, false, 0
+	return side{s, byHand}
+}
+
+func (s setup) ceiling() side {
+	return side{setup{workload: s.workload, route: s.route, store: onMemory, instances: s.instances, handlerTime: s.handlerTime}, noDedup}
+}

@@ -1,0 +1,232 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // the database/sql driver "pgx"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/redis/go-redis/v9"
+	_ "modernc.org/sqlite" // the database/sql driver "sqlite"
+
+	"github.com/semel-go/semel/bench/internal/byhand"
+	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/store"
+)
+
+// sqliteSettings give the baseline the durability that package sqlite sets.
+const sqliteSettings = "?_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)&_pragma=busy_timeout(60000)&_txlock=immediate"
+
+// createStore makes an empty place for the trial's keys and ledger, the same for either side.
+func (t *trial) createStore(ctx context.Context) (err error) {
+	switch t.store {
+	case onPostgres:
+		err = t.createPostgres(ctx)
+	case onSQLite:
+		err = t.createSQLite(ctx)
+	case onRedis:
+		t.storeURL, err = t.lab.address(servers.EnvRedis)
+		t.later(t.deleteRedisKeys)
+	case onNATSKV:
+		err = t.createBucketLater()
+	case onMemory:
+	}
+	if err == nil && t.mode != underLease {
+		_, err = t.db.Exec(ctx, createLedger)
+	}
+	return err
+}
+
+func (l *lab) createDatabase(ctx context.Context, owner *cleanups) (string, error) {
+	server, err := l.address(servers.EnvPostgres)
+	if err != nil {
+		return "", err
+	}
+	name := newName()
+	database, err := servers.CreateDatabase(ctx, server, name)
+	if err == nil {
+		owner.later(func(ctx context.Context) error { return servers.DropDatabase(ctx, server, name) })
+	}
+	return database, err
+}
+
+func (t *trial) createPostgres(ctx context.Context) (err error) {
+	if t.storedKeys > 0 {
+		t.storeURL, err = t.lab.largeStore(ctx, t.storedKeys, t.messages)
+	} else {
+		t.storeURL, err = t.lab.createDatabase(ctx, &t.cleanups)
+	}
+	if err != nil {
+		return err
+	}
+	if t.db, err = byhand.OpenPgx(ctx, t.storeURL, 1); err != nil {
+		return err
+	}
+	t.closeLater(t.db)
+	if t.storeDelay == 0 {
+		return nil
+	}
+	direct, err := url.Parse(t.storeURL)
+	if err != nil {
+		return err
+	}
+	proxy, err := servers.StartProxy(direct.Host)
+	if err != nil {
+		return err
+	}
+	t.closeLater(proxy)
+	proxy.Delay(t.storeDelay)
+	t.storeURL = proxy.Via(t.storeURL)
+	return nil
+}
+
+func (c *cleanups) tempDir() (string, error) {
+	dir, err := os.MkdirTemp("", "semel-bench-")
+	if err == nil {
+		c.later(func(context.Context) error { return os.RemoveAll(dir) })
+	}
+	return dir, err
+}
+
+func (t *trial) createSQLite(ctx context.Context) error {
+	dir, err := t.tempDir()
+	if err != nil {
+		return err
+	}
+	t.storeURL = filepath.Join(dir, "keys.db")
+	if t.db, err = byhand.OpenSQL(ctx, "sqlite", t.storeURL+sqliteSettings, 1); err == nil {
+		t.closeLater(t.db)
+	}
+	return err
+}
+
+// createBucketLater leaves the bucket to the side, which knows what settings it needs.
+func (t *trial) createBucketLater() (err error) {
+	if t.storeURL, err = t.lab.address(envNATS); err != nil {
+		return err
+	}
+	js, err := t.connectJetStream(t.storeURL)
+	if err == nil {
+		t.later(func(ctx context.Context) error {
+			return ignore(js.DeleteKeyValue(ctx, t.name), jetstream.ErrBucketNotFound)
+		})
+	}
+	return err
+}
+
+func ignore(err, harmless error) error {
+	if errors.Is(err, harmless) {
+		return nil
+	}
+	return err
+}
+
+func connectRedis(url string, connections int) (*redis.Client, error) {
+	options, err := redis.ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	options.PoolSize, options.MinIdleConns = connections, connections
+	return redis.NewClient(options), nil
+}
+
+func (t *trial) deleteRedisKeys(ctx context.Context) error {
+	client, err := connectRedis(t.storeURL, 1)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	var keys []string
+	scan := client.Scan(ctx, 0, t.name+":*", 10_000).Iterator()
+	for scan.Next(ctx) {
+		keys = append(keys, scan.Val())
+	}
+	err = scan.Err()
+	for chunk := range slices.Chunk(keys, 10_000) {
+		err = errors.Join(err, client.Del(ctx, chunk...).Err())
+	}
+	return err
+}
+
+// openSemel opens semel's store, as each instance does.
+func (t *trial) openSemel(ctx context.Context) (*open.Backend, error) {
+	options := store.Options{PurgeEvery: t.purgeEvery, Logger: t.logger()}
+	if t.telemetry {
+		var err error
+		if options.Observer, err = t.observer(); err != nil {
+			return nil, err
+		}
+	}
+	backend, err := open.Store(ctx, map[storeKind]string{
+		onPostgres: t.storeURL,
+		onRedis:    withSetting(t.storeURL, "prefix", t.name+":"),
+		onNATSKV:   withSetting(t.storeURL, "bucket", t.name),
+		onSQLite:   "sqlite:" + t.storeURL,
+		onMemory:   "memory:",
+	}[t.store], open.StoreOptions{Store: options})
+	if err == nil {
+		t.closeLater(backend)
+	}
+	return backend, err
+}
+
+func withSetting(address, name, value string) string {
+	if strings.Contains(address, "?") {
+		return address + "&" + name + "=" + value
+	}
+	return address + "?" + name + "=" + value
+}
+
+// openGuard opens the hand-written side's store, as each instance does.
+func (t *trial) openGuard(ctx context.Context) (byhand.Guard, error) {
+	connections := min(t.workers, maxConnections)
+	if t.workers == byhand.LoopPerPartition {
+		connections = min(t.partitions, maxConnections)
+	}
+	switch {
+	case t.who == noDedup:
+		return byhand.Unguarded, nil
+	case t.store == onMemory:
+		return byhand.MapLease(), nil
+	case t.store == onRedis:
+		client, err := connectRedis(t.storeURL, connections)
+		if err != nil {
+			return nil, err
+		}
+		t.closeLater(client)
+		return byhand.RedisLease(client, t.name+":"), nil
+	case t.store == onNATSKV:
+		js, err := t.connectJetStream(t.storeURL)
+		if err != nil {
+			return nil, err
+		}
+		return byhand.KVLease(ctx, js, t.name)
+	}
+
+	db, err := t.openDB(ctx, connections)
+	if err != nil {
+		return nil, err
+	}
+	t.closeLater(db)
+	if t.mode == underLease {
+		return byhand.SQLLease(ctx, db)
+	}
+	return byhand.Inbox(ctx, db, insertRow)
+}
+
+func (t *trial) openDB(ctx context.Context, connections int) (byhand.DB, error) {
+	switch {
+	case t.store == onSQLite:
+		// SQLite has one writer at a time, and further connections would only poll for their turn.
+		return byhand.OpenSQL(ctx, "sqlite", t.storeURL+sqliteSettings, 1)
+	case t.databaseSQL:
+		return byhand.OpenSQL(ctx, "pgx", t.storeURL, connections)
+	}
+	return byhand.OpenPgx(ctx, t.storeURL, connections)
+}
