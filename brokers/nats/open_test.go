@@ -172,3 +172,43 @@ func TestUnfilteredDurableInADomainServesTheStreamsSubjects(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 1, info.State.Consumers)
 }
+
+func TestTheDocumentedPermissionsSuffice(t *testing.T) {
+	t.Parallel()
+	const dead = ".SEMEL_DEAD_billing"
+	user := func(name string, calls ...string) *server.User {
+		allowed := []string{"_SEMEL.billing.>"}
+		if name == "consumer" {
+			allowed = append(allowed, "$JS.ACK.>")
+		}
+		for _, call := range append(calls, "INFO", "STREAM.NAMES", "STREAM.INFO"+dead, "STREAM.MSG.GET"+dead, "STREAM.PURGE"+dead) {
+			allowed = append(allowed, "$JS.API."+call)
+		}
+		return &server.User{Username: name, Password: name, Permissions: &server.Permissions{Publish: &server.SubjectPermission{Allow: allowed}}}
+	}
+	s := testenv.StartNATS(t, func(o *server.Options) {
+		o.NoAuthUser, o.MaxPayload = "admin", 4096
+		o.Users = []*server.User{
+			{Username: "admin"},
+			user("consumer", "STREAM.INFO.PAY", "STREAM.CREATE"+dead, "CONSUMER.INFO.>", "CONSUMER.CREATE.>", "CONSUMER.MSG.NEXT.>"),
+			user("operator", "DIRECT.GET"+dead, "STREAM.MSG.DELETE"+dead, "CONSUMER.NAMES"+dead),
+		}
+	})
+	as := func(name string) *nats.Source {
+		return nats.NewSource(connect(t, "nats://"+name+":"+name+"@"+s.Addr), nats.Config{Subjects: []string{"pay.in"}})
+	}
+	h, v := newHarness(t, s.URL), newService(t)
+	h.Publish(t, consumer.Message{Body: []byte("small")}, consumer.Message{Body: make([]byte, h.MaxBodySize())})
+	in := v.start(as("consumer"), failUntilReplayed)
+	h.awaitLetters(t, "billing", 2)
+
+	box, err := as("operator").DeadLetters(t.Context(), "billing")
+	require.NoError(t, err)
+	for l, err := range box.List(t.Context()) {
+		require.NoError(t, err)
+		require.NoError(t, box.Replay(t.Context(), []*consumer.Letter{l}))
+	}
+	h.awaitEmptyBox(t)
+	assert.Len(t, v.await(2), 2)
+	assert.NoError(t, in.stop())
+}

@@ -35,6 +35,7 @@ func measure(b *testing.B, sh shell, label string, wantLines int, args ...string
 			require.EqualValues(b, wantLines, lines)
 			b.ReportMetric(time.Since(start).Seconds(), label+"-s")
 			b.ReportMetric(float64(peak>>10), label+"-MiB")
+			b.ReportMetric((cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(), label+"-cpu-s")
 			return
 		case <-time.After(5 * time.Millisecond):
 			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))

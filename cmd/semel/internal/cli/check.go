@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -68,6 +69,9 @@ func (a *app) checkBroker(ctx context.Context, topics []string) (findings []stor
 		})
 		return nil
 	})
+	if a.name == "" {
+		findings = slices.DeleteFunc(findings, func(f store.Finding) bool { return f.Check == "group" || f.Check == "consumer" })
+	}
 	if err != nil {
 		findings = append(findings, store.Finding{Check: "open", Err: err})
 	}

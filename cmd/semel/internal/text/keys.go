@@ -19,13 +19,14 @@ const maxLine = 1 << 20
 
 // Keys yields the keys of a list that has one on each line, in UTF-8 or, after a
 // byte order mark, UTF-16. It skips blank lines. Unless raw is set it trims each
-// line, and stops at one that may not be the key as it was sent.
+// line, and stops at one that may not be the key as it was sent. A list with no
+// key is an error, since that is what a failed export leaves.
 func Keys(list io.Reader, raw bool) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		lines := bufio.NewScanner(transform.NewReader(list, encoding.BOMOverride(transform.Nop)))
 		lines.Buffer(nil, maxLine)
 		lines.Split(anyLineEnd)
-		number := 1
+		number, empty := 1, true
 		for ; lines.Scan(); number++ {
 			key := lines.Text()
 			if !raw {
@@ -35,7 +36,10 @@ func Keys(list io.Reader, raw bool) iter.Seq2[string, error] {
 					return
 				}
 			}
-			if key != "" && !yield(key, nil) {
+			if key == "" {
+				continue
+			}
+			if empty = false; !yield(key, nil) {
 				return
 			}
 		}
@@ -43,6 +47,8 @@ func Keys(list io.Reader, raw bool) iter.Seq2[string, error] {
 			yield("", fmt.Errorf("line %d is over %d bytes: write one key a line", number, maxLine))
 		} else if err != nil {
 			yield("", err)
+		} else if empty {
+			yield("", errors.New("the list has no keys: check the export that made it"))
 		}
 	}
 }

@@ -51,7 +51,9 @@ func TestADoubtfulLineIsRefusedUnlessRaw(t *testing.T) {
 		assert.Equal(t, []string{" a", line}, keys)
 	}
 	_, err := readKeys(strings.Repeat("k", 2<<20), false)
-	assert.ErrorContains(t, err, "one key a line")
+	require.ErrorContains(t, err, "one key a line")
+	_, err = readKeys("\uFEFF\r\n", false)
+	assert.ErrorContains(t, err, "no keys")
 }
 
 func FuzzKeysAreWholeLines(f *testing.F) {
