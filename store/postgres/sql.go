@@ -83,14 +83,13 @@ func newStatements(table string) statements {
 				on conflict (id) do nothing returning id)
 			select {entry} from {ids} {losers}`),
 
-		// An update never lowers expires, and seldom raises it, which keeps it out of the indexes.
 		updateOne: sql(`update {table} set revision = $2::bigint, written = clock_timestamp(), data = $3::bytea,
-				expires = greatest(expires, ` + expiry("$4::interval") + `)
+				expires = ` + updatedExpiry("$4::interval") + `
 			where id = $1::uuid and revision = $5::bigint`),
 
 		updateMany: sql(`with landed as (
 				update {table} r set revision = w.token, written = clock_timestamp(), data = w.data,
-					expires = greatest(r.expires, ` + expiry("w.keep") + `)
+					expires = ` + updatedExpiry("w.keep") + `
 				from (select {writes}, unnest($5::bigint[]) as expect) w
 				where {matches} and r.revision = w.expect returning r.id)
 			select {entry} from {ids} {losers}`),
@@ -146,6 +145,13 @@ func newStatements(table string) statements {
 // neighbours share an index entry. A null keep is for ever.
 func expiry(keep string) string {
 	return `coalesce(date_bin('1 s', clock_timestamp() + ` + keep + `, timestamptz 'epoch') + '1 s', 'infinity')`
+}
+
+// updatedExpiry leaves a time that is late enough, and not twice too late, as a claim's is for its
+// commit. An update that changes no indexed column touches no index.
+func updatedExpiry(keep string) string {
+	due := "clock_timestamp() + " + keep
+	return "case when expires between " + due + " and " + due + " + " + keep + " then expires else " + expiry(keep) + " end"
 }
 
 func quoteLiteral(text string) string {

@@ -3,8 +3,11 @@ package postgres
 import (
 	"context"
 	"database/sql"
+	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -76,10 +79,15 @@ func interpret(ctx context.Context, err error) error {
 		return errEnded
 	case code == codeAborted:
 		return errAborted
-	case code == "" && ctx.Err() == nil:
+	case code != "" || ctx.Err() != nil:
+		return err
+	}
+	if _, network := errors.AsType[net.Error](err); network || errors.Is(err, sqldriver.ErrBadConn) ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("%w: %w", errConnectionLost, err)
 	}
-	return err
+	// The driver itself refuses to send anything.
+	return fmt.Errorf("%w (%w)", errRowsOpen, err)
 }
 
 func (s *sqlSession) runAsText(ctx context.Context, c call) error {
@@ -122,6 +130,10 @@ func asText(arguments []argument) ([]any, error) {
 	texts := make([]any, len(arguments))
 	for i, a := range arguments {
 		if a.value == nil {
+			continue
+		}
+		if a.oid == pgtype.ByteaOID {
+			texts[i] = a.value // which each driver escapes in its own way
 			continue
 		}
 		var value any
