@@ -133,6 +133,9 @@ func (d *delivery) shouldWait(err error) bool {
 	return d.handler.isOutage(d, err)
 }
 
+// claimFailed reports whether err kept the handler from running, and may pass.
+func (d *delivery) claimFailed(err error) bool { return !d.ran && !store.Unmendable(err) }
+
 // fail returns err as it is if the message is to blame, and marked otherwise.
 func (d *delivery) fail(ctx context.Context, err error) ([]*message.Message, error) {
 	if d.failure == nil {

@@ -38,7 +38,7 @@ func (i *identifier) identify(msg *message.Message, call *store.Call) error {
 
 	req, origin, err := i.request(identity, topic, msg)
 	if err != nil {
-		call.Key = msg.UUID
+		call.Scope.Name, call.Key = identity.Name, msg.UUID
 		return fmt.Errorf("watermill: %w", err)
 	}
 	call.Scope, call.Key, call.Lease, call.Retention = req.Scope, req.Key, config.Lease, config.Retention

@@ -2,10 +2,12 @@ package watermill
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )
 
@@ -19,11 +21,20 @@ import (
 //
 // Middleware panics if config fails [Config.Validate].
 func Middleware(backend store.Backend, config Config) message.HandlerMiddleware {
-	return newMiddleware(backend.Core(), &config, func(ctx context.Context, d *delivery) (result, error) {
-		return store.Do(ctx, backend, d.call, func(ctx context.Context) ([]byte, error) { return d.run(ctx, d.msg) })
-	}, func(d *delivery, err error) bool {
-		return !d.ran && !store.Unmendable(err)
-	})
+	s := backend.Core()
+	return newMiddleware(s, &config, func(ctx context.Context, d *delivery) (result, error) {
+		d.handler.firstMessage.Do(func() { warnOfSubscribersTx(ctx, s) })
+		return store.Do(ctx, s, d.call, func(ctx context.Context) ([]byte, error) { return d.run(ctx, d.msg) })
+	}, (*delivery).claimFailed)
+}
+
+// warnOfSubscribersTx doesn't refuse, because a lease is right for a handler that
+// leaves the transaction alone.
+func warnOfSubscribersTx(ctx context.Context, s *store.Store) {
+	if message.SubscriberNameFromCtx(ctx) == "sql.Subscriber" {
+		s.Options().Logger.Warn("semel: if this handler writes in watermill-sql's transaction, use sqltx.Middleware: "+
+			"under a lease its key stays done when that transaction rolls back", "handler", message.HandlerNameFromCtx(ctx))
+	}
 }
 
 // A result holds a handler's encoded output.
@@ -38,9 +49,10 @@ type handler struct {
 	do       func(context.Context, *delivery) (result, error)
 	isOutage func(*delivery, error) bool
 
-	identifier identifier
-	pacer      pacer
-	firstTries firstTries
+	identifier   identifier
+	pacer        pacer
+	firstTries   firstTries
+	firstMessage sync.Once
 }
 
 func newMiddleware(
@@ -69,6 +81,7 @@ func (h *handler) handle(msg *message.Message) ([]*message.Message, error) {
 		if err := h.identifier.identify(msg, &d.call); err != nil {
 			h.pacer.wait(ctx, &d.call)
 			h.pacer.note(&d.call)
+			h.store.Options().Observer.Observe(observe.Event{Kind: observe.Message, Consumer: d.call.Scope.Name, Outcome: observe.Failed})
 			return nil, err
 		}
 		if deadline, ok := ctx.Deadline(); ok {

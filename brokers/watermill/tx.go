@@ -26,22 +26,14 @@ var errUncommitted = errors.New("watermill: the handler's transaction can't comm
 // Add Retry before it, so that each attempt starts with a clean transaction.
 func TxMiddleware[T any](backend store.TxBackend[T], config Config) message.HandlerMiddleware {
 	s := backend.Transactions()
-	// The router has no limit of its own, and would take every connection.
-	open := make(chan struct{}, s.MaxOpen())
 	return newMiddleware(s.Store, &config, func(ctx context.Context, d *delivery) (result, error) {
-		select {
-		case open <- struct{}{}:
-			defer func() { <-open }()
-		case <-ctx.Done():
-			return result{}, ctx.Err()
-		}
 		run := txRun[T]{store: s, delivery: d}
 		return run.finish(store.DoTx(ctx, s, d.call, run.work))
 	}, func(d *delivery, err error) bool {
 		if s.Transient(err) {
 			return d.runs < maxTroubledRuns
 		}
-		return !d.ran && !store.Unmendable(err)
+		return d.claimFailed(err)
 	})
 }
 
@@ -87,19 +79,26 @@ func (r *txRun[T]) work(ctx context.Context, tx T) ([]byte, error) {
 	return data, err
 }
 
-// finish passes on the handler's ack or nack, unless the database let it down.
+// finish passes on the handler's ack or nack, unless its work was undone through
+// no choice of its own.
 func (r *txRun[T]) finish(res result, err error) (result, error) {
 	d := r.delivery
+	committed := err == nil || errors.Is(err, store.ErrResultTooLarge)
 	switch {
-	case !d.ran || res.Replayed || errors.Is(err, errSharedAttempts):
+	case !d.ran || r.store.Transient(err) || errors.Is(err, errSharedAttempts):
+		return res, err
 	case d.failure != nil && !errors.Is(err, d.failure):
-		d.try = try{} // A later transaction failed before the handler ran.
-	case r.store.Transient(err), d.failure == nil && (errors.Is(err, store.ErrBusy) || store.Unmendable(err)):
-	case d.failure == nil && err != nil && !errors.Is(err, store.ErrResultTooLarge):
-		err = fmt.Errorf("%w: %w", errUncommitted, err)
-	case closed(r.standIn.Nacked()):
+		d.try = try{} // That failure was the database's, and err is from a later transaction.
+		return res, err
+	case d.failure == nil && !committed:
+		if !store.Unmendable(err) {
+			err = fmt.Errorf("%w: %w", errUncommitted, err)
+		}
+		return res, err
+	}
+	if closed(r.standIn.Nacked()) {
 		d.msg.Nack()
-	case closed(r.standIn.Acked()):
+	} else if closed(r.standIn.Acked()) {
 		d.msg.Ack()
 	}
 	return res, err
