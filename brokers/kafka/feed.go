@@ -21,7 +21,7 @@ const (
 	leaveTimeout = 2 * time.Second
 	// quietFailures is how many failures in a row are not yet an outage. A moved
 	// leader or coordinator causes a few.
-	quietFailures = 3
+	quietFailures = 6
 )
 
 // A feed is one instance's membership of its consumer's group.
@@ -72,7 +72,7 @@ func (f *feed) Run(ctx context.Context, in consumer.Intake) error {
 			err = gen.run(ctx)
 			f.sub.Logger.DebugContext(ctx, "semel: gave up the Kafka partitions", "cause", err)
 		} else if failures++; ctx.Err() == nil && !wire.IsFatal(err) {
-			if failures > quietFailures && (!group.Electing(err) || failures > 3*quietFailures) {
+			if failures > quietFailures && (!group.Electing(err) || failures > 2*quietFailures) {
 				in.Outage("group", fmt.Errorf("kafka: join group %q: %w", f.sub.Name, err))
 			}
 			pause.For(ctx, pause.After(failures))

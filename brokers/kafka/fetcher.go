@@ -12,6 +12,7 @@ import (
 	"github.com/semel-go/semel/brokers/kafka/internal/batch"
 	"github.com/semel-go/semel/brokers/kafka/internal/group"
 	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+	"github.com/semel-go/semel/internal/pause"
 )
 
 // A lane is one of the two fetches kept in flight at each broker. A partition
@@ -49,13 +50,16 @@ type fetcher struct {
 	clock   uint64          // counts the chunks fetched
 }
 
-func newFetcher(g *generation, offsets map[wire.Partition]int64) *fetcher {
+func newFetcher(g *generation, offsets map[wire.Partition]group.Offset) *fetcher {
 	f := &fetcher{gen: g, trouble: make(chan struct{}, 1), brokers: map[string]bool{}}
 	f.changed.L = &f.mu
 	budget := min(cmp.Or(g.sub.MaxBytes, maxReadAhead), maxReadAhead)
 	f.fetchBytes = min(max(budget/max(2*len(offsets), 1), minFetchBytes), maxFetchBytes)
 	for _, id := range g.share.Partitions {
-		offset := offsets[id]
+		offset := offsets[id].Next
+		if id.Topic == g.replayTopic && !offsets[id].Ours {
+			offset = group.NoOffset // a reset of the whole group must not skip waiting replays
+		}
 		p := &partition{
 			Partition: id, fetcher: f, ledger: newLedger(offset), arrived: make(chan struct{}, 1),
 			next: max(offset, 0), placed: offset != group.NoOffset,
@@ -111,7 +115,7 @@ func (f *fetcher) run(ctx context.Context, addr string, l lane) {
 			asks[i] = wire.Ask{Partition: p.Partition, Offset: p.next}
 		}
 		f.mu.Unlock()
-		answers := f.gen.client.Fetch(ctx, addr, asks, f.fetchBytes, time.Duration(l))
+		answers := f.fetch(ctx, addr, asks, l)
 		f.mu.Lock()
 		for i, p := range picked {
 			if l == longLane && p.pollAt == addr {
@@ -124,6 +128,16 @@ func (f *fetcher) run(ctx context.Context, addr string, l lane) {
 		}
 		f.changed.Broadcast()
 	}
+}
+
+// fetch doesn't spin on a broker that has nothing and answers at once.
+func (f *fetcher) fetch(ctx context.Context, addr string, asks []wire.Ask, l lane) []wire.Answer {
+	start := time.Now()
+	answers := f.gen.client.Fetch(ctx, addr, asks, f.fetchBytes, time.Duration(l))
+	if !slices.ContainsFunc(answers, func(a wire.Answer) bool { return a.Chunk.Next != a.Chunk.From }) {
+		pause.For(ctx, time.Duration(quickLane)-time.Since(start))
+	}
+	return answers
 }
 
 // pick returns the partitions for a lane's next fetch, the longest unserved first.
@@ -154,7 +168,7 @@ func (f *fetcher) accept(p *partition, answer wire.Answer) {
 	}
 	chunk := answer.Chunk
 	p.caughtUp = chunk.Next >= answer.End
-	if chunk.Next == p.next && p.placed {
+	if chunk.Next == p.next && (p.placed || answer.End == wire.Unknown) {
 		return
 	}
 	if chunk.Size() == 0 && p.placed {

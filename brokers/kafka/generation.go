@@ -125,7 +125,7 @@ func (g *generation) serve(ctx, alive context.Context) {
 	}
 }
 
-func (g *generation) committed(ctx context.Context) (offsets map[wire.Partition]int64, err error) {
+func (g *generation) committed(ctx context.Context) (offsets map[wire.Partition]group.Offset, err error) {
 	failures := 0
 	err = wire.Persist(ctx, store.Forever, func() error {
 		offsets, err = g.member.Committed(ctx, g.share.Partitions)

@@ -255,11 +255,11 @@ func TestInstancesComeAndGoUnderLoadAndKeepEachKeysOrder(t *testing.T) {
 
 func TestReusedOffsetsOfANewTopicAreNewMessages(t *testing.T) {
 	t.Parallel()
-	c, shared := fakeCluster(t), newStore(t)
+	shared := newStore(t)
 	var handled atomic.Int32
 	for round := range 2 {
 		backup := fakeCluster(t)
-		backup.topic, backup.name, backup.config.Topics = c.topic, c.name, c.config.Topics
+		backup.topic, backup.name, backup.config.Topics = "payments", "billing", []string{"payments"}
 		backup.client = backup.producer()
 		backup.create(1).send(numbers(100*round, 100*round+100)...)
 		stop := backup.consume(shared, consumer.Config{}, func(context.Context, *consumer.Message) error {

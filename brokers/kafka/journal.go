@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"net"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -28,7 +29,7 @@ type journal struct {
 	leader     atomic.Pointer[string]
 
 	cancel  context.CancelFunc
-	ctx     context.Context //nolint:containedctx // A shared write outlives any one caller.
+	ctx     context.Context // a shared write outlives any one caller
 	writers sync.WaitGroup
 
 	mu      sync.Mutex
@@ -61,7 +62,9 @@ func (j *journal) maxValue() int {
 }
 
 func (j *journal) close() {
+	j.mu.Lock()
 	j.cancel()
+	j.mu.Unlock()
 	j.writers.Wait()
 }
 
@@ -99,6 +102,10 @@ func (j *journal) write(ctx context.Context, records ...wire.Record) (int64, err
 		return 0, err
 	}
 	j.mu.Lock()
+	if j.ctx.Err() != nil {
+		j.mu.Unlock()
+		return 0, net.ErrClosed
+	}
 	if j.next == nil {
 		j.next = &sharedWrite{done: make(chan struct{})}
 	}

@@ -7,12 +7,14 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -200,4 +202,34 @@ func TestForeignRecordsInTheOwnTopicsHideNoLetter(t *testing.T) {
 	}
 	assert.Equal(t, []string{"unreadable", "foreign"}, outcomes)
 	assert.Empty(t, in.deliveries)
+}
+
+func TestResettingTheGroupSkipsNoWaitingReplay(t *testing.T) {
+	onBoth(t, func(t *testing.T, c *cluster) {
+		in, want := c.create(1).start(), c.letter(1, 10)
+		require.NoError(t, in.Put(t.Context(), want))
+		in.stop()
+		letters := c.deadLetters()
+		require.NoError(t, letters.Replay(t.Context(), c.list(letters)))
+
+		var latest kadm.Offsets
+		latest.AddOffset(kafka.ReplayTopic(c.name), 0, 1, -1)
+		require.NoError(t, c.admin.CommitAllOffsets(t.Context(), c.name, latest))
+		c.start().expect(string(want.Message.Body))
+	})
+}
+
+func TestSettledReplayThatMayNotBeDeletedDoesNotComeAgain(t *testing.T) {
+	t.Parallel()
+	c := fakeCluster(t).create(1)
+	c.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DeleteRecords}, Err: kerr.TopicAuthorizationFailed, Count: -1})
+	letters := sync.OnceValue(c.deadLetters)
+	for n := range 2 {
+		in, l := c.start(), c.letter(n, 10)
+		require.NoError(t, in.Put(t.Context(), l))
+		require.NoError(t, letters().Replay(t.Context(), c.list(letters())))
+		in.finish(string(l.Message.Body))
+		eventually(t, "the cure is logged", func() bool { return strings.Contains(in.log.String(), "allow this user to Delete") })
+		in.stop()
+	}
 }

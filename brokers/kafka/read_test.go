@@ -371,21 +371,19 @@ func TestAnIdlePartitionsLongPollDelaysNoBusyOne(t *testing.T) {
 	for _, body := range bodies {
 		c.send(body)
 	}
-	polling, over := make(chan struct{}, 1), make(chan struct{})
+	polling, over := make(chan struct{}, 100), make(chan struct{})
 	defer close(over)
 	c.fake.ControlKey(int16(kmsg.Fetch), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		if req.(*kmsg.FetchRequest).MaxWaitMillis > 100 {
-			c.fake.DropControl()
 			polling <- struct{}{}
 			c.fake.SleepControl(func() { <-over })
 		}
 		return nil, nil, false
 	})
-	line := c.tap()
 	in := c.start(func(sub *consumer.Subscription) { sub.MaxInFlight, sub.MaxBytes = 1, 1 })
 	receive(t, polling)
 	in.finish(bodies...)
 	c.send("after it has caught up")
 	in.finish("after it has caught up")
-	assert.Less(t, line.dials.Load(), int64(8))
+	assert.Empty(t, polling, "all of that happened during the first long poll")
 }

@@ -20,6 +20,17 @@ import (
 // NoOffset stands for a partition that the group has never committed.
 const NoOffset = -1
 
+// signature goes with each commit, to tell it from one made by another program.
+const signature = "semel"
+
+// An Offset is the group's place in a partition.
+type Offset struct {
+	// Next is the offset to read, or [NoOffset].
+	Next int64
+	// Ours is false if it was set from outside, as by an operator's reset.
+	Ours bool
+}
+
 // A heartbeat is also how a member hears of a rebalance, which the whole group
 // waits for, so it is more frequent than the session needs.
 const heartbeatEvery = 250 * time.Millisecond
@@ -36,12 +47,12 @@ func (g *Generation) KeepAlive(ctx context.Context, report func(error)) error {
 	expiry := time.Now().Add(g.session)
 	for {
 		select {
-		case <-time.After(heartbeatEvery):
+		case <-time.After(min(heartbeatEvery, time.Until(expiry))):
 		case <-ctx.Done():
 			return nil
 		}
 		sent := time.Now()
-		if sent.After(expiry) {
+		if !sent.Before(expiry) {
 			return fmt.Errorf("%w: no heartbeat got through for %v", ErrEvicted, g.session)
 		}
 		// A dead connection must leave time to try another.
@@ -76,7 +87,8 @@ func (g *Generation) Commit(ctx context.Context, offsets map[wire.Partition]int6
 		topic := offsetcommit.RequestTopic{Name: t.Topic}
 		for _, index := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, offsetcommit.RequestPartition{
-				PartitionIndex: index, CommittedOffset: offsets[wire.Partition{Topic: t.Topic, Index: index}], CommittedLeaderEpoch: -1,
+				PartitionIndex: index, CommittedOffset: offsets[wire.Partition{Topic: t.Topic, Index: index}],
+				CommittedLeaderEpoch: -1, CommittedMetadata: signature,
 			})
 		}
 		req.Topics = append(req.Topics, topic)
@@ -92,15 +104,15 @@ func (g *Generation) Commit(ctx context.Context, offsets map[wire.Partition]int6
 	}))
 }
 
-// Committed returns the group's offset in each of the partitions, or [NoOffset].
-func (m *Member) Committed(ctx context.Context, partitions []wire.Partition) (map[wire.Partition]int64, error) {
+// Committed returns the group's offset in each of the partitions.
+func (m *Member) Committed(ctx context.Context, partitions []wire.Partition) (map[wire.Partition]Offset, error) {
 	req := &offsetfetch.Request{GroupID: m.config.Group, Topics: []offsetfetch.RequestTopic{}}
 	for _, t := range byTopic(partitions) {
 		req.Topics = append(req.Topics, offsetfetch.RequestTopic{Name: t.Topic, PartitionIndexes: t.Partitions})
 	}
-	offsets := map[wire.Partition]int64{}
+	offsets := map[wire.Partition]Offset{}
 	for _, p := range partitions {
-		offsets[p] = NoOffset
+		offsets[p] = Offset{Next: NoOffset}
 	}
 	var res offsetfetch.Response
 	err := m.call(ctx, 0, req, &res, func() int16 {
@@ -108,7 +120,7 @@ func (m *Member) Committed(ctx context.Context, partitions []wire.Partition) (ma
 		for _, t := range res.Topics {
 			for _, p := range t.Partitions {
 				code = cmp.Or(code, p.ErrorCode)
-				offsets[wire.Partition{Topic: t.Name, Index: p.PartitionIndex}] = max(p.CommittedOffset, NoOffset)
+				offsets[wire.Partition{Topic: t.Name, Index: p.PartitionIndex}] = Offset{max(p.CommittedOffset, NoOffset), p.Metadata == signature}
 			}
 		}
 		return code

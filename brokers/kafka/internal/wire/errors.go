@@ -54,6 +54,7 @@ var fatalCodes = map[kafka.Error]bool{
 	kafka.InvalidRecord:              true,
 	kafka.MessageSizeTooLarge:        true,
 	kafka.RecordListTooLarge:         true,
+	kafka.PolicyViolation:            true,
 	kafka.UnsupportedVersion:         true,
 }
 

@@ -16,13 +16,16 @@ type Ask struct {
 	Offset int64
 }
 
+// Unknown is the end of a partition that the broker said nothing about.
+const Unknown = -1
+
 // An Answer is what one partition had for an [Ask].
 type Answer struct {
 	// Chunk may be empty, if there was nothing or its turn didn't come. For an
 	// offset that the log doesn't have, it is empty and leads to the log's start:
 	// going to its end instead could lose records.
 	Chunk batch.Chunk
-	// End is the offset up to which committed records can be read.
+	// End is the offset up to which committed records can be read, or [Unknown].
 	End int64
 	Err error
 }
@@ -78,7 +81,7 @@ func (c *Client) Fetch(ctx context.Context, addr string, asks []Ask, limit int, 
 	answers := make([]Answer, len(asks))
 	for i, ask := range asks {
 		// A broker that enforces a quota answers for no partition.
-		answers[i] = Answer{Chunk: batch.Chunk{From: ask.Offset, Next: ask.Offset}, End: ask.Offset, Err: err}
+		answers[i] = Answer{Chunk: batch.Chunk{From: ask.Offset, Next: ask.Offset}, End: Unknown, Err: err}
 	}
 	if err != nil {
 		return answers

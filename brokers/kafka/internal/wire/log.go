@@ -97,7 +97,7 @@ type (
 	}
 )
 
-func (*trimRequest) ApiKey() protocol.ApiKey { return protocol.DeleteRecords } //nolint:revive // kafka-go's spelling
+func (*trimRequest) ApiKey() protocol.ApiKey { return protocol.DeleteRecords }
 
 // Trim deletes p's records before offset.
 func (c *Client) Trim(ctx context.Context, p Partition, offset int64) error {
