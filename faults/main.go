@@ -8,10 +8,12 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log"
 	"math/rand/v2"
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"syscall"
 	"time"
 
@@ -53,13 +55,13 @@ func run() (err error) {
 
 	fmt.Fprintf(os.Stderr, "Seed %d: %d combinations, %d at once\n", *seed, len(plans), *parallel)
 	results := runTrials(ctx, plans, *seed, site{postgres: outside.URL}, *parallel, os.Stderr)
-	if ctx.Err() != nil {
-		return errors.New("interrupted")
+	if len(results) < len(plans) {
+		err = fmt.Errorf("interrupted after %d of %d combinations", len(results), len(plans))
 	}
 	writeTable(os.Stdout, results)
 	for _, r := range results {
 		if !r.passed() {
-			err = errors.Join(err, fmt.Errorf("%sRun it again with: make faults ARGS='-long=%t -seed %d -run ^%s$$'",
+			err = errors.Join(err, fmt.Errorf("%sRun it again with: go run ./faults -long=%t -seed %d -run '^%s$'",
 				r.failure(), *long, *seed, r.combination))
 		}
 	}
@@ -87,8 +89,9 @@ func choosePlans(only string, seed uint64, long bool) ([]plan, error) {
 	return plans, nil
 }
 
-func runTrials(ctx context.Context, plans []plan, seed uint64, at site, parallel int, progress io.Writer) []result {
-	results := make([]result, len(plans))
+// runTrials returns the results in the order of the plans, without those that ctx cut short.
+func runTrials(ctx context.Context, plans []plan, seed uint64, at site, parallel int, progress io.Writer) []*result {
+	results, logger := make([]*result, len(plans)), log.New(progress, "", 0)
 	var trials errgroup.Group
 	trials.SetLimit(parallel)
 	for i, p := range plans {
@@ -97,11 +100,13 @@ func runTrials(ctx context.Context, plans []plan, seed uint64, at site, parallel
 				return nil
 			}
 			start := time.Now()
-			results[i] = runTrial(ctx, p, seed, at)
-			fmt.Fprintf(progress, "%-6s %s (%.0f s)\n", results[i].outcome(), p.combination, time.Since(start).Seconds())
+			if r := runTrial(ctx, p, seed, at); ctx.Err() == nil {
+				results[i] = &r
+				logger.Printf("%-6s %s (%.0f s)", r.outcome(), p.combination, time.Since(start).Seconds())
+			}
 			return nil
 		})
 	}
 	_ = trials.Wait() // each trial's error is in its result
-	return results
+	return slices.DeleteFunc(results, func(r *result) bool { return r == nil })
 }

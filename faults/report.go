@@ -87,7 +87,7 @@ func (e *evidence) history(w io.Writer, p payment) {
 }
 
 // writeTable prints the results as Markdown. The totals leave the controls out.
-func writeTable(w io.Writer, results []result) {
+func writeTable(w io.Writer, results []*result) {
 	fmt.Fprintln(w, "| Combination | Messages | Faults | Lost | Doubled | Repeats | Repeats a kill | Recovery, median | Longest | Result |")
 	fmt.Fprintln(w, "|---|--:|--:|--:|--:|--:|--:|--:|--:|---|")
 	var messages, faults, lost, doubled, repeats int

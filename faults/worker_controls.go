@@ -49,6 +49,6 @@ func (w *worker) checkThenInsert(ctx context.Context, p payment) error {
 	if err := w.payOutside(ctx, p.body(), store.Work{}); err != nil {
 		return err
 	}
-	_, err = w.ledger.ExecContext(ctx, markSeen, p.Ref)
+	_, err = w.ledger.ExecContext(context.WithoutCancel(ctx), markSeen, p.Ref)
 	return err
 }
