@@ -27,9 +27,9 @@ import (
 )
 
 type options struct {
-	broker, topic, store, db, mode, name string
-	attempts                             int
-	lease                                time.Duration
+	broker, topic, store, db, mode, name, metrics string
+	attempts                                      int
+	lease                                         time.Duration
 }
 
 func parseFlags(args []string) (options, error) {
@@ -41,6 +41,7 @@ func parseFlags(args []string) (options, error) {
 	flags.StringVar(&o.db, "db", "", "`URL` of the ledger's PostgreSQL database (default: the store's)")
 	flags.StringVar(&o.mode, "mode", "", "tx, batch or lease (default: tx on PostgreSQL, and on SQLite without -db; else lease)")
 	flags.StringVar(&o.name, "name", "payments", "the consumer's name; instances that share it share the work")
+	flags.StringVar(&o.metrics, "metrics", "", "`address`, such as 127.0.0.1:9464, at which to serve /metrics and /ready")
 	flags.IntVar(&o.attempts, "attempts", 10, "tries before a failing payment becomes a dead letter")
 	flags.DurationVar(&o.lease, "lease", store.DefaultLease, "how soon the store and the broker give up on a dead instance")
 	if err := flags.Parse(args); err != nil {
@@ -78,7 +79,17 @@ func run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	keys, err := open.Store(ctx, o.store, open.StoreOptions{Store: store.Options{Lease: o.lease}})
+	var health consumer.Health
+	storeOptions := store.Options{Lease: o.lease}
+	if o.metrics != "" {
+		observer, server, err := serveMetrics(o.metrics, &health)
+		if err != nil {
+			return fmt.Errorf("-metrics: %w", err)
+		}
+		defer server.Close()
+		storeOptions.Observer = observer
+	}
+	keys, err := open.Store(ctx, o.store, open.StoreOptions{Store: storeOptions})
 	if err != nil {
 		return err
 	}
@@ -113,5 +124,6 @@ func run(ctx context.Context, args []string) error {
 		OrderBy: consumer.Field("account"),
 		Retry:   retry.Policy{Attempts: o.attempts},
 		Lease:   o.lease,
+		Health:  &health,
 	}, source, handler)
 }
