@@ -195,7 +195,7 @@ func TestClosingTheRouterPoisonsNothing(t *testing.T) {
 		routertest.Next(t, started)
 		require.NoError(t, r.router.Close())
 		assert.ErrorIs(t, routertest.Next(t, r.results), c.returned, name)
-		routertest.Next(t, sent)
+		require.NoError(t, routertest.Next(t, sent))
 		assert.Empty(t, letters.sent, name)
 
 		restarted := new(counter)

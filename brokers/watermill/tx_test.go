@@ -13,6 +13,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -22,6 +23,28 @@ import (
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/postgres"
 )
+
+// A ledger is a fresh database with a table that has no unique constraint.
+type ledger struct {
+	url  string
+	pool *pgxpool.Pool
+}
+
+func newLedger(t *testing.T) (l ledger) {
+	var err error
+	l.url = testenv.Postgres(t)
+	l.pool, err = pgxpool.New(t.Context(), l.url)
+	require.NoError(t, err)
+	t.Cleanup(l.pool.Close)
+	_, err = l.pool.Exec(t.Context(), "create table ledger (ref text)")
+	require.NoError(t, err)
+	return l
+}
+
+func (l ledger) refs(t *testing.T) (refs []string) {
+	require.NoError(t, l.pool.QueryRow(t.Context(), "select array(table ledger)").Scan(&refs))
+	return refs
+}
 
 func openPostgres(t *testing.T, url string) *postgres.DB {
 	db, err := postgres.Open(t.Context(), url, postgres.Options{Store: quiet})
@@ -39,7 +62,7 @@ func execute(msg *message.Message, statement string, arguments ...any) error {
 // booking is a handler that writes a row and then calls more.
 func booking(more message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
-		if err := execute(msg, routertest.Book, msg.UUID); err != nil {
+		if err := execute(msg, "insert into ledger values ($1)", msg.UUID); err != nil {
 			return nil, err
 		}
 		return more(msg)
@@ -48,8 +71,8 @@ func booking(more message.HandlerFunc) message.HandlerFunc {
 
 func TestOnlyTheAttemptThatSucceedsLeavesARow(t *testing.T) {
 	t.Parallel()
-	ledger := routertest.NewLedger(t)
-	guard, retry := watermill.TxMiddleware(openPostgres(t, ledger.URL), billing), middleware.Retry{MaxRetries: 5}.Middleware
+	ledger := newLedger(t)
+	guard, retry := watermill.TxMiddleware(openPostgres(t, ledger.url), billing), middleware.Retry{MaxRetries: 5}.Middleware
 	for name, stack := range map[string][]message.HandlerMiddleware{"nacked": {guard}, "outside": {retry, guard}, "inside": {guard, retry}} {
 		r := newRig(t, booking((&counter{failures: 2}).handle), stack...)
 		r.send(payment(name))
@@ -58,31 +81,31 @@ func TestOnlyTheAttemptThatSucceedsLeavesARow(t *testing.T) {
 			assert.ErrorContains(t, routertest.Next(t, r.results), "add Retry before")
 		}
 	}
-	assert.ElementsMatch(t, []string{"nacked", "outside", "inside"}, ledger.Refs(t))
+	assert.ElementsMatch(t, []string{"nacked", "outside", "inside"}, ledger.refs(t))
 }
 
 func TestAHandlerMayAskForItsTransactionTwice(t *testing.T) {
 	t.Parallel()
-	ledger := routertest.NewLedger(t)
-	guarded := watermill.TxMiddleware(openPostgres(t, ledger.URL), billing)(booking(booking(new(counter).handle)))
+	ledger := newLedger(t)
+	guarded := watermill.TxMiddleware(openPostgres(t, ledger.url), billing)(booking(booking(new(counter).handle)))
 	mustHandle(t, middleware.Retry{}.Middleware(guarded), payment("p1"))
-	assert.Equal(t, []string{"p1", "p1"}, ledger.Refs(t))
+	assert.Equal(t, []string{"p1", "p1"}, ledger.refs(t))
 }
 
 func TestAPoisonedMessagesWritesAreUndone(t *testing.T) {
 	t.Parallel()
-	ledger, letters := routertest.NewLedger(t), newOutbox()
-	r := newRig(t, booking((&counter{failures: 1}).handle), watermill.TxMiddleware(openPostgres(t, ledger.URL), billing), poisonQueue(t, letters))
+	ledger, letters := newLedger(t), newOutbox()
+	r := newRig(t, booking((&counter{failures: 1}).handle), watermill.TxMiddleware(openPostgres(t, ledger.url), billing), poisonQueue(t, letters))
 	r.send(payment("p1"))
-	assert.Empty(t, ledger.Refs(t))
+	assert.Empty(t, ledger.refs(t))
 	r.send(routertest.Next(t, letters.sent))
-	assert.Equal(t, []string{"p1"}, ledger.Refs(t))
+	assert.Equal(t, []string{"p1"}, ledger.refs(t))
 }
 
 func TestAnAckWaitsForTheCommit(t *testing.T) {
 	t.Parallel()
-	ledger := routertest.NewLedger(t)
-	handle := watermill.TxMiddleware(openPostgres(t, ledger.URL), billing)(booking(func(msg *message.Message) ([]*message.Message, error) {
+	ledger := newLedger(t)
+	handle := watermill.TxMiddleware(openPostgres(t, ledger.url), billing)(booking(func(msg *message.Message) ([]*message.Message, error) {
 		if msg.UUID == "nacked" {
 			msg.Nack()
 		}
@@ -102,17 +125,17 @@ func TestAnAckWaitsForTheCommit(t *testing.T) {
 	assert.False(t, nacked.Ack(), "it wasn't nacked")
 	mustHandle(t, handle, paid)
 	assert.False(t, paid.Nack(), "it wasn't acked")
-	assert.Equal(t, []string{"paid"}, ledger.Refs(t))
+	assert.Equal(t, []string{"paid"}, ledger.refs(t))
 }
 
 func TestADatabaseOutageFailsNoMessage(t *testing.T) {
 	t.Parallel()
-	ledger := routertest.NewLedger(t)
-	config := ledger.Pool.Config().ConnConfig
+	ledger := newLedger(t)
+	config := ledger.pool.Config().ConnConfig
 	proxy := testenv.Proxy(t, net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))))
 	var runs atomic.Int32
 	restored := make(chan struct{})
-	handle := watermill.TxMiddleware(openPostgres(t, proxy.Via(ledger.URL)), billing)(booking(func(msg *message.Message) ([]*message.Message, error) {
+	handle := watermill.TxMiddleware(openPostgres(t, proxy.Via(ledger.url)), billing)(booking(func(msg *message.Message) ([]*message.Message, error) {
 		if runs.Add(1) == 1 {
 			proxy.Cut()
 			// Long enough for DoTx to give up.
@@ -123,19 +146,19 @@ func TestADatabaseOutageFailsNoMessage(t *testing.T) {
 	_, err := handle(payment("p1"))
 	<-restored
 	require.NoError(t, err)
-	assert.Equal(t, []string{"p1"}, ledger.Refs(t))
+	assert.Equal(t, []string{"p1"}, ledger.refs(t))
 }
 
 func TestManyMessagesLeaveHandlersAConnection(t *testing.T) {
 	t.Parallel()
-	ledger := routertest.NewLedger(t)
-	db, err := postgres.New(t.Context(), ledger.Pool)
+	ledger := newLedger(t)
+	db, err := postgres.New(t.Context(), ledger.pool)
 	require.NoError(t, err)
 	defer db.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), routertest.Patience)
 	defer cancel()
 	handle := watermill.TxMiddleware(db, billing)(booking(func(msg *message.Message) ([]*message.Message, error) {
-		return nil, ledger.Pool.Ping(msg.Context())
+		return nil, ledger.pool.Ping(msg.Context())
 	}))
 
 	var deliveries sync.WaitGroup
@@ -146,5 +169,5 @@ func TestManyMessagesLeaveHandlersAConnection(t *testing.T) {
 		})
 	}
 	deliveries.Wait()
-	assert.Len(t, ledger.Refs(t), 32)
+	assert.Len(t, ledger.refs(t), 32)
 }

@@ -40,6 +40,7 @@ func TestAnyChangedDigitChangesTheSum(t *testing.T) {
 	changes := 0
 	for content := range uint64(60) {
 		original := document(content, content)
+		meant, sum := meaning(original), sumOf(original)
 		for i := 0; i < len(original); i += 1 + len(original)/40 {
 			changed := bytes.Clone(original)
 			changed[i] = '7'
@@ -47,7 +48,7 @@ func TestAnyChangedDigitChangesTheSum(t *testing.T) {
 				continue
 			}
 			changes++
-			require.Equal(t, meaning(original) == meaning(changed), sumOf(original) == sumOf(changed), "%s\n%s", original, changed)
+			require.Equal(t, meant == meaning(changed), sum == sumOf(changed), "%s\n%s", original, changed)
 		}
 	}
 	assert.Greater(t, changes, 200)
@@ -133,9 +134,8 @@ func TestMalformedPathsAreRefusedWithTheCure(t *testing.T) {
 }
 
 func FuzzSum(f *testing.F) {
-	for seed := range uint64(8) {
-		f.Add(document(seed, 1), document(seed, 2))
-	}
+	f.Add([]byte(`{"b":[1.50,null],"a":"\u00e9\n"}`), []byte(` {"a":"é\u000A", "b":[15e-1,null]}`))
+	f.Add([]byte(`{"a":{"b":true}}`), []byte(`{"a":{},"b":true}`))
 	f.Add([]byte(`{"a":1,"a":"\ud83d\ude00"}`), []byte(`[01,1.,"\x",tru]`))
 	f.Fuzz(func(t *testing.T, a, b []byte) {
 		var s scanner

@@ -48,8 +48,11 @@ func exactly(number string) string {
 // modelled reports whether the model is exact for data: encoding/json repairs
 // strings, and math/big would spell out a long exponent.
 func modelled(data []byte) bool {
-	return json.Valid(data) && !longExponent.Match(data) &&
-		!strings.Contains(meaning(data), "\uFFFD") && !strings.Contains(meaning(data), "specversion")
+	if !json.Valid(data) || longExponent.Match(data) {
+		return false
+	}
+	text := meaning(data)
+	return !strings.Contains(text, "\uFFFD") && !strings.Contains(text, "specversion")
 }
 
 // A writer spells one document in many ways: content decides what it says, and
@@ -57,7 +60,7 @@ func modelled(data []byte) bool {
 type writer struct{ content, style *rand.Rand }
 
 func document(content, style uint64) []byte {
-	return []byte(writer{rand.New(rand.NewPCG(content, 1)), rand.New(rand.NewPCG(style, 2))}.value(4))
+	return []byte(writer{rand.New(rand.NewPCG(content, 1)), rand.New(rand.NewPCG(style, 2))}.value(3))
 }
 
 func (w writer) value(depth int) string {

@@ -16,6 +16,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,6 +25,7 @@ import (
 	"github.com/semel-go/semel/brokers/watermill"
 	"github.com/semel-go/semel/brokers/watermill/internal/routertest"
 	"github.com/semel-go/semel/brokers/watermill/sqltx"
+	"github.com/semel-go/semel/internal/testenv"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
 	"github.com/semel-go/semel/store/postgres"
@@ -35,7 +37,7 @@ var billing = watermill.Config{Name: "billing"}
 
 // A rig is a topic and a store in one database.
 type rig struct {
-	routertest.Ledger
+	pool        *pgxpool.Pool
 	t           *testing.T
 	db          *postgres.DB
 	beginner    wmsql.Beginner
@@ -46,13 +48,17 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	ledger := routertest.NewLedger(t)
-	db, err := postgres.New(t.Context(), ledger.Pool, postgres.Options{Store: store.Options{Logger: slog.New(slog.DiscardHandler)}})
+	pool, err := pgxpool.New(t.Context(), testenv.Postgres(t))
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	db, err := postgres.New(t.Context(), pool, postgres.Options{Store: store.Options{Logger: slog.New(slog.DiscardHandler)}})
 	require.NoError(t, err)
 	t.Cleanup(func() { db.Close() })
+	_, err = pool.Exec(t.Context(), "create table ledger (seq bigserial, ref text)")
+	require.NoError(t, err)
 	return &rig{
-		Ledger: ledger, t: t, db: db, results: routertest.NewResults(),
-		beginner:    sqltx.Guard(wmsql.BeginnerFromPgx(ledger.Pool)),
+		pool: pool, t: t, db: db, results: routertest.NewResults(),
+		beginner:    sqltx.Guard(wmsql.BeginnerFromPgx(pool)),
 		middlewares: []message.HandlerMiddleware{sqltx.Middleware(db, billing)},
 	}
 }
@@ -68,7 +74,7 @@ func (s everyRow) SelectQuery(params wmsql.SelectQueryParams) (wmsql.Query, erro
 }
 
 func (r *rig) publish(uuids ...string) {
-	publisher, err := wmsql.NewPublisher(wmsql.BeginnerFromPgx(r.Pool),
+	publisher, err := wmsql.NewPublisher(wmsql.BeginnerFromPgx(r.pool),
 		wmsql.PublisherConfig{SchemaAdapter: everyRow{}, AutoInitializeSchema: true}, wm.NopLogger{})
 	require.NoError(r.t, err)
 	defer publisher.Close()
@@ -99,15 +105,19 @@ func (r *rig) run(more func(*message.Message) error) *message.Router {
 
 func book(ctx context.Context, ref string) error {
 	tx, _ := wmsql.TxFromContext(ctx)
-	_, err := tx.ExecContext(ctx, routertest.Book, ref)
+	_, err := tx.ExecContext(ctx, "insert into ledger (ref) values ($1)", ref)
 	return err
 }
 
 // expect waits for the last reference, and then checks them all.
 func (r *rig) expect(refs ...string) {
 	r.t.Helper()
-	require.Eventually(r.t, func() bool { return slices.Contains(r.Refs(r.t), refs[len(refs)-1]) }, routertest.Patience, 10*time.Millisecond)
-	assert.Equal(r.t, refs, r.Refs(r.t))
+	var booked []string
+	require.Eventually(r.t, func() bool {
+		err := r.pool.QueryRow(r.t.Context(), "select array(select ref from ledger order by seq)").Scan(&booked)
+		return err == nil && slices.Contains(booked, refs[len(refs)-1])
+	}, routertest.Patience, 10*time.Millisecond)
+	assert.Equal(r.t, refs, booked)
 }
 
 // onFirst calls odd for the first run of that message, and otherwise succeeds.
@@ -153,7 +163,7 @@ func TestAFailedAttemptLeavesNothingInTheBatch(t *testing.T) {
 			return decline
 		},
 		"database/sql": func(r *rig) func(*message.Message) error {
-			pool, err := sql.Open("pgx", r.URL)
+			pool, err := sql.Open("pgx", r.pool.Config().ConnString())
 			require.NoError(r.t, err)
 			r.t.Cleanup(func() { pool.Close() })
 			keys, err := r.db.SQL(r.t.Context(), pool)
@@ -213,7 +223,7 @@ func TestAKeyDoneAfterTheSnapshotStartsTheBatchOver(t *testing.T) {
 
 func TestAnUnguardedSubscriberIsRefused(t *testing.T) {
 	r := newRig(t)
-	r.beginner = wmsql.BeginnerFromPgx(r.Pool)
+	r.beginner = wmsql.BeginnerFromPgx(r.pool)
 	r.publish("p1")
 	r.run(nil)
 	err := routertest.Next(t, r.results)
