@@ -43,6 +43,11 @@ type Config struct {
 	// Lease and Retention default to the store's. Keep the retention longer than
 	// the broker keeps a message.
 	Lease, Retention time.Duration
+
+	// OutsideSubscriberTx lets [Middleware] serve a watermill-sql subscriber, by
+	// promising that the handler writes nothing in the subscriber's transaction.
+	// Such a write could be rolled back after its key was done.
+	OutsideSubscriberTx bool
 }
 
 // Validate reports a setting for which the middleware's constructors would panic.

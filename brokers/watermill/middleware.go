@@ -2,6 +2,7 @@ package watermill
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -23,19 +24,16 @@ import (
 func Middleware(backend store.Backend, config Config) message.HandlerMiddleware {
 	s := backend.Core()
 	return newMiddleware(s, &config, func(ctx context.Context, d *delivery) (result, error) {
-		d.handler.firstMessage.Do(func() { warnOfSubscribersTx(ctx, s) })
+		d.handler.firstMessage.Do(func() { d.handler.subscriberHasTx = message.SubscriberNameFromCtx(ctx) == "sql.Subscriber" })
+		if d.handler.subscriberHasTx && !config.OutsideSubscriberTx {
+			return result{}, errSubscriberTx
+		}
 		return store.Do(ctx, s, d.call, func(ctx context.Context) ([]byte, error) { return d.run(ctx, d.msg) })
 	}, (*delivery).claimFailed)
 }
 
-// warnOfSubscribersTx doesn't refuse, because a lease is right for a handler that
-// leaves the transaction alone.
-func warnOfSubscribersTx(ctx context.Context, s *store.Store) {
-	if message.SubscriberNameFromCtx(ctx) == "sql.Subscriber" {
-		s.Options().Logger.Warn("semel: if this handler writes in watermill-sql's transaction, use sqltx.Middleware: "+
-			"under a lease its key stays done when that transaction rolls back", "handler", message.HandlerNameFromCtx(ctx))
-	}
-}
+var errSubscriberTx = fmt.Errorf("%w: under a lease a key stays done when watermill-sql's transaction rolls back: "+
+	"use sqltx.Middleware, or set Config.OutsideSubscriberTx if the handler writes nothing in that transaction", store.ErrUnusable)
 
 // A result holds a handler's encoded output.
 type result = store.Result[[]byte]
@@ -49,10 +47,12 @@ type handler struct {
 	do       func(context.Context, *delivery) (result, error)
 	isOutage func(*delivery, error) bool
 
-	identifier   identifier
-	pacer        pacer
-	firstTries   firstTries
-	firstMessage sync.Once
+	identifier identifier
+	pacer      pacer
+	firstTries firstTries
+
+	firstMessage    sync.Once
+	subscriberHasTx bool
 }
 
 func newMiddleware(

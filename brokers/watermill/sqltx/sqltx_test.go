@@ -231,15 +231,19 @@ func TestAnUnguardedSubscriberIsRefused(t *testing.T) {
 	assert.False(t, watermill.ShouldPoison(err))
 }
 
-func TestALeaseOnThisSubscriberGetsOneWarning(t *testing.T) {
+func TestALeaseOnThisSubscriberIsRefusedUntilTheUserVouchesForIt(t *testing.T) {
 	r := newRig(t)
-	var log strings.Builder
-	keys := memory.New(memory.Options{Store: store.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}})
+	keys := memory.New()
 	defer keys.Close()
 	r.middlewares[0] = watermill.Middleware(keys, billing)
 	r.publish("p1", "p1", "p2")
-	router := r.run(func(*message.Message) error { return nil })
-	r.expect("p1", "p2")
+	router := r.run(func(*message.Message) error { return errors.New("the handler ran") })
+	err := routertest.Next(t, r.results)
+	require.ErrorContains(t, err, "use sqltx.Middleware")
+	assert.False(t, watermill.ShouldPoison(err))
 	require.NoError(t, router.Close())
-	assert.Equal(t, 1, strings.Count(log.String(), "use sqltx.Middleware"))
+
+	r.middlewares[0] = watermill.Middleware(keys, watermill.Config{Name: "billing", OutsideSubscriberTx: true})
+	r.run(func(*message.Message) error { return nil })
+	r.expect("p1", "p2")
 }
