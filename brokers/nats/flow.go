@@ -87,7 +87,7 @@ func (f *flow) fetch(ctx context.Context, startDrain func()) error {
 	if err != nil {
 		return err
 	}
-	defer p.close()
+	defer p.close(func(msg *nats.Msg, d delivery) { f.ledger.hold(msg.Reply, d) })
 
 	stopping := false
 	onStop := func() { stopping = true; startDrain() }
@@ -141,10 +141,13 @@ func (f *flow) awaitServer(ctx context.Context, p *puller, cause error) error {
 
 func (f *flow) watch(ctx context.Context) error {
 	part := f.part + " keep-alive"
-	for pause.For(ctx, watchEvery) {
+	for wait := watchEvery; pause.For(ctx, wait); {
 		_, err := f.examine(ctx)
 		if retry.IsPermanent(err) {
 			return err
+		}
+		if wait = watchEvery; err != nil {
+			wait = retryEvery
 		}
 		if ctx.Err() == nil {
 			f.intake.Outage(part, err)

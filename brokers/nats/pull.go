@@ -61,9 +61,16 @@ func newPuller(b binding, alwaysByCount bool) (*puller, error) {
 	return p, nil
 }
 
-func (p *puller) close() {
+// close passes to take what arrived after its pull had failed, to be given back.
+func (p *puller) close(take func(*nats.Msg, delivery)) {
 	p.silence.Stop()
 	_ = p.sub.Unsubscribe() // it fails only on a connection that has dropped it already
+	for len(p.arrived) > 0 {
+		msg := <-p.arrived
+		if d, stored := parseDelivery(msg.Reply); stored {
+			take(msg, d)
+		}
+	}
 }
 
 // request returns a pull within the engine's room and the durable's limits.

@@ -69,8 +69,8 @@ func (a *app) checkBroker(ctx context.Context, topics []string) (findings []stor
 		})
 		return nil
 	})
-	if a.name == "" {
-		findings = slices.DeleteFunc(findings, func(f store.Finding) bool { return f.Check == "group" || f.Check == "consumer" })
+	if a.name == "" { // then there is no group or durable to check
+		findings = slices.DeleteFunc(findings, func(f store.Finding) bool { return strings.HasPrefix(f.Check, "group") || f.Check == "consumer" })
 	}
 	if err != nil {
 		findings = append(findings, store.Finding{Check: "open", Err: err})
