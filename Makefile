@@ -10,7 +10,7 @@ deps: ## Install the missing servers and tools from the system's packages
 	@scripts/install-deps
 
 test: deps ## Run every test on real servers with the race detector (PKG=./store/... ARGS='-run X')
-	@go run ./internal/cmd/withservers go run ./internal/cmd/noskips -race -count=1 -timeout=15m $(PKG) $(ARGS)
+	@go run ./internal/cmd/withservers go run ./internal/cmd/noskips -race -count=1 -parallel=16 -timeout=15m $(PKG) $(ARGS)
 
 lint: ## Run golangci-lint and go vet
 	$(GOLANGCI_LINT) run $(PKG)

@@ -38,7 +38,7 @@ func (n *natsBroker) send(ctx context.Context, payments []payment) ([]sending, e
 		acks := make([]jetstream.PubAckFuture, len(payments))
 		for i, p := range payments {
 			header := nats.Header{keyHeader: {p.key()}, wmnats.WatermillUUIDHdr: {p.key()}}
-			acks[i], _ = n.js.PublishMsgAsync(&nats.Msg{Subject: n.name, Header: header, Data: p.body()})
+			acks[i], _ = n.js.PublishMsgAsync(&nats.Msg{Subject: n.name, Header: header, Data: p.body()}) // nil if it failed
 		}
 		for i, ack := range acks {
 			if ack != nil {
@@ -46,7 +46,7 @@ func (n *natsBroker) send(ctx context.Context, payments []payment) ([]sending, e
 				case stored := <-ack.Ok():
 					sent = append(sent, sending{Ref: payments[i].Ref, Offset: int64(stored.Sequence)})
 					continue
-				case <-ack.Err():
+				case <-ack.Err(): //nolint:errcheck // whatever went wrong, it is sent again
 				}
 			}
 			unconfirmed = append(unconfirmed, payments[i])

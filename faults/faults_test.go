@@ -19,6 +19,7 @@ func TestMain(m *testing.M) {
 // broker here, so its crashes and cuts are left to `make faults`.
 func TestThePromisesHoldUnderFaultsAndTheControlsAreCaught(t *testing.T) {
 	testenv.RequireServers(t)
+	t.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0") // or an instance that is killed hides its race
 	at := site{postgres: testenv.Postgres(t), kafka: testenv.Kafka(t)}
 	short := func(c combination, rounds ...[]faultKind) plan { return plan{c, 250 * len(rounds), rounds} }
 	type round = []faultKind

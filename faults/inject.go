@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -21,6 +22,10 @@ type fault struct {
 
 // strike injects a round's faults together, each on its own instance, and mends them again.
 func (t *trial) strike(kinds []faultKind) error {
+	// A freeze begins last and ends first: a proxy can't change while a frozen client blocks its writes.
+	if at := slices.Index(kinds, freeze); at >= 0 {
+		kinds = slices.Concat(kinds[:at], kinds[at+1:], []faultKind{freeze})
+	}
 	first := t.random.IntN(fleetSize)
 	length := between(t.random, lease/4, lease*3/2)
 	struck, mends := make([]fault, len(kinds)), make([]func() error, len(kinds))
@@ -38,7 +43,7 @@ func (t *trial) strike(kinds []faultKind) error {
 	if err := t.pause(length); err != nil {
 		return err
 	}
-	for i, f := range struck {
+	for i, f := range slices.Backward(struck) {
 		if err := mends[i](); err != nil {
 			return fmt.Errorf("after %s: %w", f.Kind, err)
 		}

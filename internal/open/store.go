@@ -75,7 +75,7 @@ func backend(ctx context.Context, url string, options StoreOptions) (*Backend, e
 		s := memory.New(memory.Options{Store: options.Store})
 		return &Backend{Store: s, close: s.Close}, nil
 	}
-	return nil, errors.New("unknown kind of store: start the URL with postgres://, redis://, rediss://, nats://, sqlite: or memory:")
+	return nil, errors.New("unknown kind of store: start the URL with memory:, sqlite:, postgres://, redis://, rediss:// or nats://")
 }
 
 // PostgresURL splits a store's URL into the one that pgx takes and the store's own settings.

@@ -11,12 +11,12 @@ import (
 
 func TestSecretsAreMaskedAndTheRestIsKept(t *testing.T) {
 	for in, want := range map[string]string{
-		"":                                         "",
-		"memory:":                                  "memory:",
-		"sqlite:/var/lib/keys.db":                  "sqlite:/var/lib/keys.db",
-		"postgres://app@db/shop":                   "postgres://app@db/shop",
-		"postgres://app:hush@db:5432/shop":         "postgres://app:xxxxx@db:5432/shop",
-		"postgres://app:h@u/s#h?%@db/shop":         "postgres://app:xxxxx@db/shop",
+		"":                                 "",
+		"memory:":                          "memory:",
+		"sqlite:/var/lib/keys.db":          "sqlite:/var/lib/keys.db",
+		"postgres://app@db/shop":           "postgres://app@db/shop",
+		"postgres://app:hush@db:5432/shop": "postgres://app:xxxxx@db:5432/shop",
+		"postgres://app:h@u/s#h?%@db/shop": "postgres://app:xxxxx@db/shop",
 		"postgres://db/shop?password=h@sh&user=me": "postgres://db/shop?password=xxxxx&user=me",
 		"postgres://db/shop?user=me&sslpassword=h": "postgres://db/shop?user=me&sslpassword=xxxxx",
 		"host=db password=hush user=me":            "host=db password=xxxxx user=me",
