@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"log/slog"
+	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -99,6 +100,9 @@ func pgxSubject(db *DB) storetest.TxSubject[pgx.Tx] {
 
 func TestTransactionContract(t *testing.T) {
 	t.Parallel()
+	// These mostly wait for locks, so more run at once than t.Parallel would let.
+	var all sync.WaitGroup
+	defer all.Wait()
 	for _, c := range []struct {
 		name      string
 		database  func(testing.TB) string
@@ -114,8 +118,7 @@ func TestTransactionContract(t *testing.T) {
 		{name: "sql on pq", database: testenv.Postgres, sqlDriver: "postgres"},
 		{name: "sql on pgbouncer", database: testenv.PgBouncer, sqlDriver: "pgx", sqlParameters: "&default_query_exec_mode=cache_describe"},
 	} {
-		t.Run(c.name, func(t *testing.T) {
-			t.Parallel()
+		run := func(t *testing.T) {
 			url := c.database(t)
 			db := open(t, url+"&pool_max_conns=3", Options{Isolation: c.isolation})
 			if c.sqlDriver == "" {
@@ -126,6 +129,7 @@ func TestTransactionContract(t *testing.T) {
 			_, err := db.SQL(t.Context(), sqlDB)
 			require.NoError(t, err)
 			storetest.RunTx(t, storetest.SQLSubject(db.driver, sqlDriver{db.driver, sqlDB}, sqlDB))
-		})
+		}
+		all.Go(func() { t.Run(c.name, run) })
 	}
 }

@@ -13,7 +13,6 @@ import (
 
 const (
 	codeReadOnly        = "25006"
-	codeNoTransaction   = "25P01"
 	codeAborted         = "25P02"
 	codeIdleTooLong     = "25P03"
 	codeNoSuchStatement = "26000"
@@ -68,6 +67,17 @@ func explainWrite(err error) error {
 		return store.ErrLocked
 	}
 	return explain(err)
+}
+
+// spoiledBy names the handler's misdeed, if that is why one of our statements failed.
+func spoiledBy(err error) error {
+	switch sqlState(err) {
+	case codeNoSuchCursor:
+		return errEnded
+	case codeAborted:
+		return errAborted
+	}
+	return err
 }
 
 // transient doesn't count a bare network error, which may as well come from a handler's other

@@ -2,14 +2,27 @@ package postgres
 
 import "strings"
 
-// guardSQL returns the statements that forbid and allow a commit. COMMIT must run the query of a
-// held cursor, and this one fails. ROLLBACK drops the cursor, and then it can't be closed.
-func guardSQL(name string) (forbid, allow string) {
-	return "declare " + name + " no scroll cursor with hold for " +
-		"select current_setting('semel: a handler may not commit its transaction; return nil instead')", "close " + name
+// A guard is a held cursor whose query fails. COMMIT must run that query, and so fails too.
+// ROLLBACK drops the cursor, and then it can be neither probed nor lifted.
+type guard struct{ raise, probe, lift string }
+
+func newGuard(name string) guard {
+	return guard{
+		raise: "declare " + name + " no scroll cursor with hold for " +
+			"select current_setting('semel: a handler may not commit its transaction; return nil instead')",
+		probe: "move 0 in " + name,
+		lift:  "close " + name,
+	}
 }
 
-var forbidCommit, allowCommit = guardSQL("semel_guard")
+// witness is a setting that means nothing to a transaction once it has begun, and whose changes
+// the server reports. While it stays as we set it, the transaction is the same and needs no probe.
+const witness = "default_transaction_read_only"
+
+var (
+	commitGuard      = newGuard("semel_guard")
+	raiseCommitGuard = []call{{sql: commitGuard.raise}, {sql: "set local " + witness + " = on"}}
+)
 
 // staysInTransaction reports whether sql is plainly one query or change of rows, which can't end
 // a transaction. A wrong no only costs a round trip.

@@ -35,14 +35,17 @@ type lent struct {
 
 func lend(conn *pgx.Conn) *handle { return &handle{lent: &lent{pipeline: pipeline{conn}}} }
 
-func (l *lent) check(ctx context.Context) error { return cmp.Or(l.spoiled, l.pipeline.check(ctx)) }
+func (l *lent) check() (sure bool, err error) {
+	sure, err = l.pipeline.check()
+	return sure || !l.guarded, cmp.Or(l.spoiled, err)
+}
 
 // guard puts the guard in place. It costs as much as an insert, so it waits until it is needed.
 func (l *lent) guard(ctx context.Context) error {
 	if l.guarded {
 		return nil
 	}
-	err := l.run(ctx, call{sql: forbidCommit})
+	err := l.run(ctx, raiseCommitGuard...)
 	l.guarded = err == nil
 	return err
 }
@@ -167,7 +170,7 @@ func (h *handle) Conn() *pgx.Conn {
 		ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 		defer cancel()
 		if err := h.guard(ctx); err != nil {
-			h.spoiled = cmp.Or(h.check(ctx), err)
+			h.spoiled = cmp.Or(h.spoiled, spoiledBy(err))
 		}
 	}
 	return h.conn

@@ -27,11 +27,11 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 	return &transaction[pgx.Tx]{
 		sql: &d.sql, session: h, handle: h, before: begin, idleLimit: idleLimit,
 		commit: func(ctx context.Context) error {
-			if err := h.check(ctx); err != nil {
+			if _, err := h.check(); err != nil {
 				return err
 			}
 			if h.guarded {
-				return h.run(ctx, call{sql: allowCommit}, call{sql: "commit"})
+				return h.run(ctx, call{sql: commitGuard.lift}, call{sql: "commit"})
 			}
 			return h.run(ctx, call{sql: "commit"})
 		},

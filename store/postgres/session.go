@@ -30,8 +30,9 @@ type call struct {
 type session interface {
 	// run makes the calls in order, up to the first that fails.
 	run(ctx context.Context, calls ...call) error
-	// check fails unless the session is idle in a healthy transaction.
-	check(ctx context.Context) error
+	// check sends nothing. It fails if the transaction is known to be spoiled or lost, and is
+	// sure if it is known to be the one that we began.
+	check() (sure bool, err error)
 	// direct reports whether the session is a pipeline with no pooler in it.
 	direct(ctx context.Context) (bool, error)
 }
@@ -126,18 +127,19 @@ func (p pipeline) exchange(ctx context.Context, batch *pgconn.Batch, calls []cal
 	return results.Close()
 }
 
-func (p pipeline) check(context.Context) error {
-	switch conn := p.conn.PgConn(); {
+func (p pipeline) check() (sure bool, err error) {
+	conn := p.conn.PgConn()
+	switch {
 	case conn.IsClosed():
-		return errConnectionLost
+		return false, errConnectionLost
 	case conn.IsBusy():
-		return errRowsOpen
+		return false, errRowsOpen
 	case conn.TxStatus() == 'E':
-		return errAborted
+		return false, errAborted
 	case conn.TxStatus() != 'T':
-		return errEnded
+		return false, errEnded
 	}
-	return nil
+	return conn.ParameterStatus(witness) == "on", nil
 }
 
 // direct reports whether the connection keeps one server session to itself. Behind a pooler it doesn't,

@@ -19,6 +19,7 @@ func settings(lockWait time.Duration) [][2]string {
 	return [][2]string{
 		{"lock_timeout", fmt.Sprint(lockWait.Milliseconds())},
 		{"enable_seqscan", "off"},
+		{"enable_bitmapscan", "off"},
 		{"plan_cache_mode", "force_generic_plan"},
 	}
 }
@@ -37,9 +38,10 @@ func limitIdleTime(milliseconds string) string {
 }
 
 var (
+	// Compiling would be for a purge, whose cost the planner takes from the table's size.
 	configureSession = selectEach("set_config('{name}', '{value}', false)", swapWait) +
-		", set_config('default_transaction_isolation', 'read committed', false)"
-	configureLocally = selectEach("set_config('{name}', '{value}', true)", swapWait)
+		", set_config('jit', 'off', false), set_config('default_transaction_isolation', 'read committed', false)"
+	configureLocally = selectEach("set_config('{name}', '{value}', true)", swapWait) + ", set_config('jit', 'off', true)"
 
 	// In a handler's transaction, its own settings are put aside and brought back.
 	borrowSettings = selectEach("set_config('semel.{name}', current_setting('{name}'), true), "+

@@ -49,12 +49,12 @@ func (s *sqlSession) run(ctx context.Context, calls ...call) error {
 	return nil
 }
 
-func (s *sqlSession) check(ctx context.Context) error {
-	if used, err := withPgx(s.conn, func(conn *pgx.Conn) error { return pipeline{conn}.check(ctx) }); used {
+func (s *sqlSession) check() (sure bool, err error) {
+	_, err = withPgx(s.conn, func(conn *pgx.Conn) error {
+		sure, err = pipeline{conn}.check()
 		return err
-	}
-	// A savepoint needs a transaction that is open and not aborted.
-	return s.exec(ctx, "savepoint semel_check; release semel_check")
+	})
+	return sure, err
 }
 
 func (s *sqlSession) direct(ctx context.Context) (direct bool, err error) {
@@ -72,14 +72,10 @@ func (s *sqlSession) exec(ctx context.Context, statements string) error {
 
 // interpret says what the failure of one of our statements shows of the transaction.
 func interpret(ctx context.Context, err error) error {
-	switch code := sqlState(err); {
-	case err == nil:
-		return nil
-	case errors.Is(err, sql.ErrTxDone), code == codeNoTransaction:
+	switch {
+	case errors.Is(err, sql.ErrTxDone):
 		return errEnded
-	case code == codeAborted:
-		return errAborted
-	case code != "" || ctx.Err() != nil:
+	case err == nil || sqlState(err) != "" || ctx.Err() != nil:
 		return err
 	}
 	if _, network := errors.AsType[net.Error](err); network || errors.Is(err, sqldriver.ErrBadConn) ||
@@ -124,7 +120,7 @@ func (s *sqlSession) runAsText(ctx context.Context, c call) error {
 var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
 
 func asText(arguments []argument) ([]any, error) {
-	types := typeMaps.Get().(*pgtype.Map) //nolint:errcheck,forcetypeassert // the pool holds nothing else
+	types := typeMaps.Get().(*pgtype.Map)
 	defer typeMaps.Put(types)
 
 	texts := make([]any, len(arguments))

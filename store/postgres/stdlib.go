@@ -56,14 +56,14 @@ func (d sqlDriver) verify(ctx context.Context) error {
 	if err != nil {
 		return unreachable(explain(err))
 	}
-	defer conn.Close() //nolint:errcheck // returns it to the pool
+	defer conn.Close()
 	if _, err := withPgx(conn, func(conn *pgx.Conn) error { return verifyStatementCache(ctx, conn) }); err != nil {
 		return err
 	}
 
 	var elsewhere, synchronous bool
 	err = pgx.BeginFunc(ctx, d.private, func(tx pgx.Tx) error {
-		lock := rand.Int64() //nolint:gosec // unique, not secret
+		lock := rand.Int64()
 		if _, err := tx.Exec(ctx, "select pg_advisory_xact_lock($1::bigint)", lock); err != nil {
 			return err
 		}
@@ -99,10 +99,10 @@ func (d sqlDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 
 	session := &sqlSession{tx: tx, conn: conn}
 	return &transaction[*sql.Tx]{
-		sql: &d.sql, session: session, handle: tx, after: forbidCommit, idleLimit: idleLimit,
+		sql: &d.sql, session: session, handle: tx, after: raiseCommitGuard, idleLimit: idleLimit,
 		commit: func(ctx context.Context) error {
 			defer context.AfterFunc(ctx, cancel)()
-			if err := session.run(ctx, call{sql: allowCommit}); err != nil {
+			if err := session.run(ctx, call{sql: commitGuard.lift}); err != nil {
 				return err
 			}
 			return tx.Commit()

@@ -18,13 +18,14 @@ type transaction[T any] struct {
 	session session
 	handle  T
 
-	// before and after, if set, are statements that travel with the first swap.
-	before, after string
-	idleLimit     time.Duration
-	// opened is set from the start in the caller's own transaction, whose limits are its own.
-	opened bool
-	ended  bool
+	// before and after, if set, travel with the first swap.
+	before         string
+	after          []call
+	idleLimit      time.Duration
+	swapped, ended bool
 
+	// joined is set in the caller's own transaction, whose limits are its own. It probes that join's guard.
+	joined func(ctx context.Context) error
 	commit func(ctx context.Context) error
 	// end rolls back what wasn't committed, and frees the connection.
 	end func(ctx context.Context, committed bool)
@@ -33,14 +34,17 @@ type transaction[T any] struct {
 func (t *transaction[T]) Swap(ctx context.Context, writes []store.Write) ([]store.Swapped, error) {
 	s := newSwap(t.sql, writes)
 	var err error
-	if t.opened {
-		if err = t.session.check(ctx); err == nil {
+	switch {
+	case t.swapped:
+		if err = t.Intact(ctx); err == nil {
 			err = t.run(ctx, s.calls()...)
 		}
-	} else {
-		t.opened = true
+	case t.joined != nil:
+		err = t.run(ctx, s.calls()...)
+	default:
 		err = t.open(ctx, s.calls())
 	}
+	t.swapped = true
 	if err != nil {
 		return nil, explainWrite(err)
 	}
@@ -68,10 +72,7 @@ func (t *transaction[T]) open(ctx context.Context, swap []call) error {
 		calls = append(calls, call{sql: "select " + limitIdleTime("$1"), arguments: []argument{idleLimit}})
 		calls = append(calls, underOurSettings(swap)...)
 	}
-	if t.after != "" {
-		calls = append(calls, call{sql: t.after})
-	}
-	return t.session.run(ctx, calls...)
+	return t.session.run(ctx, append(calls, t.after...)...)
 }
 
 func (t *transaction[T]) run(ctx context.Context, calls ...call) error {
@@ -84,24 +85,30 @@ func underOurSettings(calls []call) []call {
 
 func (t *transaction[T]) Handle() T { return t.handle }
 
-func (t *transaction[T]) Intact(ctx context.Context) error { return t.session.check(ctx) }
+// Intact has to catch a handler that rolled back and began again. The next handler in the batch
+// would otherwise run with no guard.
+func (t *transaction[T]) Intact(ctx context.Context) error {
+	switch sure, err := t.session.check(); {
+	case sure || err != nil:
+		return err
+	case t.joined != nil:
+		return spoiledBy(t.joined(ctx))
+	}
+	return spoiledBy(t.session.run(ctx, call{sql: commitGuard.probe}))
+}
 
 func (t *transaction[T]) Commit(ctx context.Context) error {
 	if t.ended {
 		return errors.New("postgres: the transaction is already over")
 	}
 	t.ended = true
-	err := t.commit(ctx)
+	err := spoiledBy(t.commit(ctx))
 	t.end(ctx, err == nil)
 
-	switch code := sqlState(err); {
+	switch {
 	case err == nil, errors.Is(err, store.ErrTxSpoiled):
 		return err
-	case code == codeNoSuchCursor:
-		return errEnded
-	case code == codeAborted:
-		return errAborted
-	case code == "":
+	case sqlState(err) == "":
 		return fmt.Errorf("%w: %w", errCommitUnclear, err)
 	}
 	return fmt.Errorf("postgres: commit: %w", err)
@@ -121,16 +128,16 @@ var joins atomic.Uint64
 // caller's handle, so that a transaction which is over is refused.
 func join[T any](ctx context.Context, t *transaction[T], exec func(context.Context, string) error) (store.DriverTx[T], error) {
 	name := fmt.Sprint("semel_", joins.Add(1))
-	forbid, allow := guardSQL(name)
-	if err := exec(ctx, "savepoint "+name+"; "+forbid); err != nil {
+	guard := newGuard(name)
+	if err := exec(ctx, "savepoint "+name+"; "+guard.raise); err != nil {
 		return nil, fmt.Errorf("postgres: joining the transaction: %w", err)
 	}
-	t.opened = true
+	t.joined = func(ctx context.Context) error { return exec(ctx, guard.probe) }
 	t.commit = func(ctx context.Context) error {
-		if err := t.session.check(ctx); err != nil {
+		if _, err := t.session.check(); err != nil {
 			return err
 		}
-		return exec(ctx, allow+"; release "+name)
+		return exec(ctx, guard.lift+"; release "+name)
 	}
 	end := t.end
 	t.end = func(ctx context.Context, committed bool) {

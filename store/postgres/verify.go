@@ -60,7 +60,7 @@ func verifyStatementCache(ctx context.Context, conn *pgx.Conn) error {
 	if err != nil {
 		return explain(err)
 	}
-	defer other.Close(ctx) //nolint:errcheck // nothing was written
+	defer other.Close(ctx)
 
 	name := "semel_" + rand.Text()
 	if _, err := conn.PgConn().Prepare(ctx, name, "select", nil); err != nil {

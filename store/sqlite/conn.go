@@ -46,7 +46,7 @@ func (c connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	wrapped := &conn{plainConn: opened.(plainConn), turns: c.turns} //nolint:errcheck,forcetypeassert // the library's one type
+	wrapped := &conn{plainConn: opened.(plainConn), turns: c.turns}
 	wrapped.RegisterCommitHook(func() int32 {
 		if tx := wrapped.writing; tx != nil && tx.guards.Load() > 0 {
 			return 1 // turns the commit into a rollback
@@ -190,7 +190,7 @@ func (c *conn) counted(opened sqldriver.Rows, err error) (sqldriver.Rows, error)
 		return opened, err
 	}
 	c.writing.openRows.Add(1)
-	return rows{opened.(plainRows), c.writing}, nil //nolint:errcheck,forcetypeassert // the library's one type
+	return rows{opened.(plainRows), c.writing}, nil
 }
 
 func (c *conn) PrepareContext(ctx context.Context, query string) (sqldriver.Stmt, error) {
@@ -198,7 +198,7 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (sqldriver.Stmt
 	if err != nil {
 		return nil, err
 	}
-	return stmt{prepared.(plainStmt), c}, nil //nolint:errcheck,forcetypeassert // the library's one type
+	return stmt{prepared.(plainStmt), c}, nil
 }
 
 type plainStmt interface {

@@ -43,7 +43,7 @@ func (d *driver) begin(ctx context.Context, db *sql.DB) (*transaction, error) {
 	t := &transaction{sql: &d.sql}
 	life, end := context.WithCancel(context.WithValue(context.Background(), reveal{}, &t.watch))
 	stop := context.AfterFunc(waiting, end)
-	tx, err := db.BeginTx(life, nil) //nolint:contextcheck // see above
+	tx, err := db.BeginTx(life, nil)
 	if !stop() {
 		return nil, context.Cause(waiting)
 	}

@@ -106,7 +106,14 @@ func silentHolderIsEnded[T any](f txFixture[T]) {
 		for i := range reqs {
 			reqs[i].Lease = shortLease
 		}
-		frozen, req := f.begin(reqs...), reqs[0]
+		var frozen *store.Txn[T]
+		f.until("a slow machine begins within so short a lease", func() bool {
+			txn, err := f.txs.Begin(f.Context(), reqs...)
+			frozen = txn
+			return err == nil
+		})
+		defer frozen.Rollback(f.Context())
+		req := reqs[0]
 		req.Lease = longLease
 		in := f.instance()
 		f.until("the server ends the transaction", func() bool { return in.claim(req).Status == store.Acquired })

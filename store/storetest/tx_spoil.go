@@ -13,8 +13,6 @@ type misdeed[T any] struct {
 	name        string
 	do          func(f txFixture[T], tx T)
 	needsServer bool
-	// hidden marks one that may pass Intact, and be found out only by Commit.
-	hidden bool
 }
 
 func misdeeds[T any]() []misdeed[T] {
@@ -33,12 +31,12 @@ func misdeeds[T any]() []misdeed[T] {
 		{name: "runs END after a comment", do: runs("-- done\n/* really */ end")},
 		{name: "runs COMMIT after a query", do: runs("select 1; commit")},
 		{name: "runs ROLLBACK", do: runs("ROLLBACK")},
-		{name: "runs ROLLBACK; BEGIN", do: runs("ROLLBACK; BEGIN"), hidden: true},
-		{name: "runs COMMIT and then BEGIN", do: runs("COMMIT", "BEGIN"), hidden: true},
+		{name: "runs ROLLBACK; BEGIN", do: runs("ROLLBACK; BEGIN")},
+		{name: "runs COMMIT and then BEGIN", do: runs("COMMIT", "BEGIN")},
 		{name: "runs COMMIT AND CHAIN", do: runs("COMMIT AND CHAIN"), needsServer: true},
-		{name: "runs ROLLBACK AND CHAIN", do: runs("ROLLBACK AND CHAIN"), needsServer: true, hidden: true},
+		{name: "runs ROLLBACK AND CHAIN", do: runs("ROLLBACK AND CHAIN"), needsServer: true},
 		{name: "swallows an error", do: runs("select 1/0"), needsServer: true},
-		{name: "swallows an error and starts over", do: runs("select 1/0", "ROLLBACK; BEGIN"), needsServer: true, hidden: true},
+		{name: "swallows an error and starts over", do: runs("select 1/0", "ROLLBACK; BEGIN"), needsServer: true},
 		{name: "leaves rows open", do: func(f txFixture[T], tx T) {
 			require.NoError(f, f.db.LeaveRowsOpen(f.Context(), tx, "select ref from "+f.ledger))
 		}},
@@ -52,9 +50,14 @@ func spoilCases[T any]() []txCase[T] {
 			req := freshRequest()
 			txn := f.worked(req)
 			m.do(f, txn.Handle())
-			if !m.hidden {
-				f.requireSpoiled(txn.Intact(f.Context()))
-			}
+			f.requireSpoiled(txn.Intact(f.Context()))
+			f.requireSpoiled(txn.Commit(f.Context()))
+			f.requireUndone(req)
+
+			// Commit finds it out by itself too.
+			req = freshRequest()
+			txn = f.worked(req)
+			m.do(f, txn.Handle())
 			f.requireSpoiled(txn.Commit(f.Context()))
 			f.requireUndone(req)
 		}})
