@@ -61,6 +61,9 @@ func TestSavedResultsGiveTablesAndAChart(t *testing.T) {
 	drawing, err := os.ReadFile(chart)
 	require.NoError(t, err)
 	assert.Contains(t, string(drawing), ">watermill-memory<")
+	var first result
+	require.NoError(t, json.NewDecoder(strings.NewReader(out)).Decode(&first))
+	assert.Contains(t, string(drawing), ">"+times(first.Ratio)+"<")
 }
 
 func TestBothSidesDrainABacklogOnRealServers(t *testing.T) {

@@ -188,6 +188,6 @@ var scalingCases = []benchCase{
 var largeStoreCases = []benchCase{
 	{name: "ten-million-keys", floor: 0.7, about: "10 million keys stored and as many due for purging as arrive, against semel on an empty store",
 		setup: setup{workload: of(200_000), storedKeys: 10_000_000, purgeEvery: time.Second}, against: func(s *setup) { s.storedKeys = 0 }},
-	{name: "purge-keeps-up", floor: 0.95, about: "keys purged against keys added, in the second half of 3 minutes at full load with a 1 s retention",
+	{name: "purge-keeps-up", floor: 0.95, about: "keys purged against keys added, in the second half of 3 minutes of Do at full load, with a 1 s retention and purges every second",
 		setup: setup{workload: of(100_000), route: viaDo, callers: 1024, sustain: 3 * time.Minute, purgeEvery: time.Second}},
 }

@@ -32,31 +32,23 @@ func drawChart(path string, results []result) error {
 	chart.Padding = charts.NewBox(20, 20, 30, 20)
 	chart.Title.Text = "semel's speed as a multiple of the baseline's"
 	chart.Title.Subtext = fmt.Sprintf("Medians of %d runs; %s", results[0].Runs, results[0].Machine)
+	chart.Title.Offset = charts.OffsetCenter
 	chart.CategoryAxis = charts.CategoryAxisOption{Labels: names, LabelCount: len(names)}
 	// The longest bar leaves room for its label.
-	const steps = 6
-	step := math.Ceil(slices.Max(ratios) * 1.45 / steps)
+	end := slices.Max(ratios) * 1.1
+	step := max(1, math.Ceil(end/10))
+	steps := math.Ceil(end / step)
 	chart.ValueAxis = []charts.ValueAxisOption{{
-		Min: new(0.0), Max: new(step * steps), LabelCount: steps + 1,
+		Min: new(0.0), Max: new(step * steps), LabelCount: int(steps) + 1,
 		ValueFormatter: func(ratio float64) string { return fmt.Sprintf("%.0fx", ratio) },
 	}}
-	chart.SeriesList[0].Label = charts.SeriesLabel{
-		Show: new(true),
-		LabelFormatter: func(i int, _ string, _ float64) (string, *charts.LabelStyle) {
-			r := results[i]
-			unit := " " + r.Unit
-			if r.Unit == messagesPerSecond {
-				unit = "/s"
-			}
-			return fmt.Sprintf("%s  (%s vs %s%s)", times(r.Ratio), number(r.Semel), number(r.Baseline), unit), nil
-		},
-	}
+	chart.SeriesList[0].Label = charts.SeriesLabel{Show: new(true), ValueFormatter: times}
 
 	format := charts.ChartOutputSVG
 	if filepath.Ext(path) == ".png" {
 		format = charts.ChartOutputPNG
 	}
-	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: format, Width: 1000, Height: 120 + 32*len(results)})
+	painter := charts.NewPainter(charts.PainterOptions{OutputFormat: format, Width: 860, Height: 120 + 32*len(results)})
 	if err := painter.BarChart(chart); err != nil {
 		return err
 	}

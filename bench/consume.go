@@ -160,18 +160,26 @@ func runInstances(ctx context.Context, instances []instance, lead func(ctx conte
 // awaitAcknowledgements leaves the broker alone until the handler has seen that many
 // payments. It looks often enough to be late by no more than 1 ms or 0.5%.
 func (t *trial) awaitAcknowledgements(ctx context.Context, b backlog, payments int) error {
-	acknowledged := 0
-	for began := time.Now(); pause.For(ctx, max(time.Millisecond, time.Since(began)/200)); {
-		if t.handler.reached.Load() < int64(payments) {
-			continue
+	const patience = time.Minute
+	var handled, acknowledged int
+	began := time.Now()
+	for moved := began; time.Since(moved) < patience; {
+		if !pause.For(ctx, max(time.Millisecond, time.Since(began)/200)) {
+			return context.Cause(ctx)
 		}
-		var err error
-		if acknowledged, err = b.acknowledged(ctx, t.name); err != nil || acknowledged == t.messages {
-			return err
+		before := handled + acknowledged
+		if handled = int(t.handler.reached.Load()); handled >= payments {
+			var err error
+			if acknowledged, err = b.acknowledged(ctx, t.name); err != nil || acknowledged == t.messages {
+				return err
+			}
+		}
+		if handled+acknowledged > before {
+			moved = time.Now()
 		}
 	}
-	return fmt.Errorf("%w, with %d of %d payments handled and %d of %d messages known to be acknowledged",
-		context.Cause(ctx), t.handler.reached.Load(), payments, acknowledged, t.messages)
+	return fmt.Errorf("no progress for %v, with %d of %d payments handled and %d of %d messages known to be acknowledged",
+		patience, handled, payments, acknowledged, t.messages)
 }
 
 func (t *trial) byHandInstance(ctx context.Context, b backlog, watch *stopwatch) (instance, error) {
@@ -181,7 +189,9 @@ func (t *trial) byHandInstance(ctx context.Context, b backlog, watch *stopwatch)
 	}
 	handle := t.guarded(guard)
 	return b.byHand(&t.cleanups, byhand.Consumer{
-		Name: t.name, Workers: t.workers, Prefetch: max(16, min(2048, 64<<20/t.bodySize)),
+		Name: t.name, Workers: t.workers,
+		// NATS cuts off a client for which 64 MB are waiting.
+		Prefetch: min(2048, 32<<20/t.bodySize),
 		Handle: func(ctx context.Context, key string, body []byte) error {
 			err := handle(ctx, key, body)
 			if err == nil && watch != nil {

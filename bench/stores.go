@@ -142,11 +142,8 @@ func (t *trial) deleteRedisKeys(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	var keys []string
 	scan := client.Scan(ctx, 0, t.name+":*", 10_000).Iterator()
-	for scan.Next(ctx) {
-		keys = append(keys, scan.Val())
-	}
+	keys := slices.Collect(scan.Vals(ctx))
 	err = scan.Err()
 	for chunk := range slices.Chunk(keys, 10_000) {
 		err = errors.Join(err, client.Del(ctx, chunk...).Err())
