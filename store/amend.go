@@ -19,7 +19,7 @@ func (s *Store) Forget(ctx context.Context, id ID) error {
 		return fmt.Errorf("store: forget: %w", err)
 	}
 	t := &transition{claim: &Claim{id: id, retention: forgottenKeep}, rule: forgetRule, seen: views[0]}
-	apply(ctx, s.swaps, t)
+	s.apply(ctx, s.swaps, t)
 	switch {
 	case errors.Is(t.err, ErrLocked):
 		return &BusyError{ID: id, RetryAfter: lockedWait}
@@ -39,7 +39,7 @@ func (s *Store) Mark(ctx context.Context, reqs ...Request) ([]Answer, error) {
 	if err != nil {
 		return nil, err
 	}
-	apply(ctx, s.swaps, transitions...)
+	s.apply(ctx, s.swaps, transitions...)
 	answers := make([]Answer, len(reqs))
 	for i, t := range transitions {
 		if answers[i], err = t.marked(); errors.Is(err, ErrLocked) {

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/faulty"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
@@ -29,19 +29,6 @@ type doReceipt struct {
 }
 
 var doCall = store.Call{Scope: store.Scope{Name: "shop", Topic: "POST /pay"}, Key: "k", Payload: []byte(`{"cents":1}`)}
-
-// A doLink is one Store's way to a shared driver. Its swaps fail while it is cut.
-type doLink struct {
-	*memory.Driver
-	cut atomic.Bool
-}
-
-func (l *doLink) Swap(ctx context.Context, writes []store.Write) ([]store.Swapped, error) {
-	if l.cut.Load() {
-		return nil, io.ErrUnexpectedEOF
-	}
-	return l.Driver.Swap(ctx, writes)
-}
 
 func doStore(t *testing.T, driver store.Driver, observer observe.Observer) *store.Store {
 	s := store.New(driver, store.Options{Logger: slog.New(slog.DiscardHandler), Observer: observer})
@@ -203,11 +190,11 @@ func TestDoEndsTheContextWithTheWork(t *testing.T) {
 func TestDoYieldsToTheHolderThatTookOver(t *testing.T) {
 	for _, rivalFinishes := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
-			link := &doLink{Driver: memory.NewDriver()}
+			link := faulty.Wrap(memory.NewDriver())
 			stale, rival := doStore(t, link, nil), doStore(t, link.Driver, nil)
 			result, err := store.Do(t.Context(), stale, doCall, func(ctx context.Context) (int, error) {
-				link.cut.Store(true)
-				defer link.cut.Store(false)
+				link.Down.Store(true)
+				defer link.Down.Store(false)
 				derived, cancel := context.WithCancel(ctx)
 				defer cancel()
 				<-derived.Done()
@@ -240,10 +227,10 @@ func TestDoYieldsToTheHolderThatTookOver(t *testing.T) {
 
 func TestDoRidesOutAFailedCommit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		link := &doLink{Driver: memory.NewDriver()}
+		link := faulty.Wrap(memory.NewDriver())
 		result, err := store.Do(t.Context(), doStore(t, link, nil), doCall, func(context.Context) (int, error) {
-			link.cut.Store(true)
-			time.AfterFunc(time.Minute, func() { link.cut.Store(false) })
+			link.Down.Store(true)
+			time.AfterFunc(time.Minute, func() { link.Down.Store(false) })
 			return 1, nil
 		})
 		require.NoError(t, err)

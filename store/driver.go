@@ -119,7 +119,8 @@ type Driver interface {
 // to share, so a Store calls it directly, from any number of goroutines.
 type LocalDriver interface {
 	Driver
-	Local()
+	// SwapOne is Swap for a single write.
+	SwapOne(Write) Swapped
 }
 
 // A TxDriver is a driver whose swaps can be part of a transaction. T is the

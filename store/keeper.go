@@ -63,7 +63,7 @@ func (k *keeper) wake() {
 	// A call that hangs is left behind in time for another try within the lease.
 	ctx, cancel := context.WithTimeout(k.store.closed, 2*tick)
 	defer cancel()
-	apply(ctx, k.store.renewals, due...)
+	k.store.apply(ctx, k.store.renewals, due...)
 	for _, t := range due {
 		if t.claim.extended(t) {
 			k.remove(t.claim)

@@ -23,10 +23,10 @@ func (s *Store) Claim(ctx context.Context, req Request) (Answer, error) {
 	if err := s.startClaim(t, &req); err != nil {
 		return Answer{}, err
 	}
-	apply(ctx, s.swaps, t)
+	s.apply(ctx, s.swaps, t)
 	if t.err != nil && ctx.Err() == nil && !Unmendable(t.err) && !errors.Is(t.err, ErrLocked) {
 		// A pooled connection may have died while idle. If the write did land, this finds it.
-		apply(ctx, s.swaps, t)
+		s.apply(ctx, s.swaps, t)
 	}
 	return s.finishClaim(t)
 }
@@ -71,7 +71,7 @@ func (s *Store) Isolate(ctx context.Context, c *Claim) error {
 
 func (s *Store) extend(ctx context.Context, c *Claim, rule rule) error {
 	t := c.start(new(transition), rule, nil)
-	apply(ctx, s.renewals, t)
+	s.apply(ctx, s.renewals, t)
 	if c.extended(t) {
 		return ErrLeaseLost
 	}
@@ -91,7 +91,7 @@ func (s *Store) extend(ctx context.Context, c *Claim, rule rule) error {
 func (s *Store) Commit(ctx context.Context, c *Claim, result []byte) (Answer, error) {
 	t := c.end(newTransition(), commitRule, result)
 	defer t.recycle()
-	apply(ctx, s.swaps, t)
+	s.apply(ctx, s.swaps, t)
 	return s.finishCommit(ctx, t)
 }
 
@@ -121,9 +121,9 @@ func (s *Store) Advance(ctx context.Context, done *Claim, next Request) (Answer,
 
 	var answer Answer
 	if err := s.startClaim(claim, &next); err != nil || claim.claim.id == done.id {
-		apply(ctx, s.swaps, commit)
+		s.apply(ctx, s.swaps, commit)
 	} else {
-		apply(ctx, s.swaps, commit, claim)
+		s.apply(ctx, s.swaps, commit, claim)
 		answer, _ = s.finishClaim(claim) // The caller's own Claim meets the error again.
 	}
 	_, err := s.finishCommit(ctx, commit)
@@ -146,7 +146,7 @@ func (s *Store) Bury(ctx context.Context, c *Claim, reason string) error {
 func (s *Store) release(ctx context.Context, c *Claim, rule rule, reason string) error {
 	t := c.end(newTransition(), rule, []byte(reason))
 	defer t.recycle()
-	apply(ctx, s.swaps, t)
+	s.apply(ctx, s.swaps, t)
 	if err := s.persist(ctx, t); err != nil {
 		return fmt.Errorf("store: release: %w", err)
 	}
@@ -170,7 +170,7 @@ func (s *Store) persist(ctx context.Context, t *transition) error {
 		cancel()
 	})()
 	for tries := 1; t.err != nil && !Unmendable(t.err) && pause.For(patient, pause.After(tries)); tries++ {
-		apply(patient, s.swaps, t)
+		s.apply(patient, s.swaps, t)
 	}
 	return t.err
 }

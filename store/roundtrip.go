@@ -19,8 +19,8 @@ const callTimeout = 10 * time.Second
 // connect sets up the three ways to the driver.
 func (s *Store) connect() {
 	swap, read := s.watched(s.driver.Swap), s.watched(s.readDriver)
-	if _, local := s.driver.(LocalDriver); local {
-		s.swaps, s.renewals, s.reads = s.direct(swap), s.direct(swap), s.direct(read)
+	if s.local, _ = s.driver.(LocalDriver); s.local != nil {
+		s.reads = read
 		return
 	}
 	s.swaps = s.batched(swap, 4)
@@ -38,36 +38,13 @@ func (s *Store) batched(call roundTripper, slots int) roundTripper {
 	return b.roundTrip
 }
 
-// direct makes a call for each write, on the caller's goroutine.
-func (s *Store) direct(call roundTripper) roundTripper {
-	return func(_ context.Context, writes []Write) ([]Swapped, error) {
-		if len(writes) == 1 {
-			return call(s.closed, writes)
-		}
-		outcomes := make([]Swapped, len(writes))
-		for i := range writes {
-			one, err := call(s.closed, writes[i:i+1])
-			if err != nil {
-				outcomes[i].Err = err
-				continue
-			}
-			outcomes[i] = one[0]
-		}
-		return outcomes, nil
-	}
-}
-
 // watched reports each call to the observer and to the store's health.
 func (s *Store) watched(call roundTripper) roundTripper {
-	_, unobserved := s.options.Observer.(observe.Nop)
 	return func(ctx context.Context, writes []Write) ([]Swapped, error) {
 		if s.closed.Err() != nil {
 			return nil, errClosed
 		}
-		var start time.Time
-		if !unobserved {
-			start = time.Now()
-		}
+		start := time.Now()
 		outcomes, err := call(ctx, writes)
 		if s.closed.Err() != nil && err != nil {
 			return nil, errClosed
@@ -77,13 +54,21 @@ func (s *Store) watched(call roundTripper) roundTripper {
 		}
 		trouble := troubleIn(outcomes, err)
 		s.reportHealth(trouble)
-		if !unobserved {
-			s.options.Observer.Observe(observe.Event{
-				Kind: observe.StoreCall, Count: len(writes), Duration: time.Since(start), Failed: trouble != nil,
-			})
-		}
+		s.options.Observer.Observe(observe.Event{
+			Kind: observe.StoreCall, Count: len(writes), Duration: time.Since(start), Failed: trouble != nil,
+		})
 		return outcomes, err
 	}
+}
+
+// swapLocally makes no round trip, so there is none to tell the observer of.
+func (s *Store) swapLocally(write *Write) Swapped {
+	if s.closed.Err() != nil {
+		return Swapped{Err: errClosed}
+	}
+	outcome := s.local.SwapOne(*write)
+	s.reportHealth(outcome.Err)
+	return outcome
 }
 
 // troubleIn returns a call's first error that is more than contention.

@@ -50,6 +50,8 @@ type Store struct {
 
 	// Renewals and reads have round trips of their own, so neither waits for claims.
 	swaps, renewals, reads roundTripper
+	// local is the driver, if that is local. It takes the place of swaps and renewals.
+	local LocalDriver
 
 	keeper keeper
 	doubts doubts

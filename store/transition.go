@@ -65,6 +65,21 @@ func apply(ctx context.Context, via roundTripper, transitions ...*transition) {
 	}
 }
 
+// apply is the function of that name, with a short cut for a local driver.
+func (s *Store) apply(ctx context.Context, via roundTripper, transitions ...*transition) {
+	if s.local == nil {
+		apply(ctx, via, transitions...)
+		return
+	}
+	for _, t := range transitions {
+		for write, ok := t.propose(time.Now()); ok; write, ok = t.propose(time.Now()) {
+			if outcome := s.swapLocally(&write); t.learn(&outcome) {
+				break
+			}
+		}
+	}
+}
+
 func failAll(transitions []*transition, err error) {
 	for _, t := range transitions {
 		t.err = err

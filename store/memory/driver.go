@@ -12,8 +12,8 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-// A Driver is the [store.LocalDriver] behind [New], for tests that wrap it or
-// share it among several Stores.
+// A Driver is the [store.Driver] behind [New], for tests that wrap it or share it
+// among several Stores.
 type Driver struct {
 	// now is the time since the driver was made.
 	now      func() time.Duration
@@ -28,7 +28,11 @@ type Driver struct {
 	shards [256]shard
 }
 
-var _ store.LocalDriver = (*Driver)(nil)
+// local makes a Driver a [store.LocalDriver]. It isn't one by itself, or a Store
+// would go around the Swap of a wrapper that embeds it.
+type local struct{ *Driver }
+
+func (l local) SwapOne(w store.Write) store.Swapped { return l.swap(&w) }
 
 // NewDriver returns an empty driver. It takes at most one Options, whose Store
 // field it ignores.
@@ -53,19 +57,16 @@ func elapsed(clock func() time.Time) func() time.Duration {
 	return func() time.Duration { return clock().Sub(start) }
 }
 
-// Local implements [store.LocalDriver].
-func (*Driver) Local() {}
-
 // Swap implements [store.Driver].
 func (d *Driver) Swap(_ context.Context, writes []store.Write) ([]store.Swapped, error) {
 	outcomes := make([]store.Swapped, len(writes))
 	for i := range writes {
-		d.swap(&writes[i], &outcomes[i])
+		outcomes[i] = d.swap(&writes[i])
 	}
 	return outcomes, nil
 }
 
-func (d *Driver) swap(w *store.Write, outcome *store.Swapped) {
+func (d *Driver) swap(w *store.Write) (outcome store.Swapped) {
 	s := &d.shards[w.ID[0]]
 	s.Lock()
 	defer s.Unlock()
@@ -82,6 +83,7 @@ func (d *Driver) swap(w *store.Write, outcome *store.Swapped) {
 		d.size.Add(int64(cap(w.Data) - cap(old.data)))
 		outcome.Written, outcome.Entry.Revision = true, w.Token
 	}
+	return outcome
 }
 
 // admit takes the room for one new key, if there is any.

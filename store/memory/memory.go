@@ -33,7 +33,7 @@ type Options struct {
 
 // New returns an empty store. It panics if it is given more than one Options.
 func New(opts ...Options) *store.Store {
-	return store.New(NewDriver(opts...), single(opts).Store)
+	return store.New(local{NewDriver(opts...)}, single(opts).Store)
 }
 
 func single(opts []Options) Options {

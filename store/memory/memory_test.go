@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestContract(t *testing.T) {
 	t.Parallel()
-	storetest.Run(t, func(*testing.T) store.Driver { return memory.NewDriver() })
+	storetest.Run(t, func(*testing.T) store.Driver { return memory.NewLocalDriver() })
 }
 
 // open returns a store whose clock moves only by advance.

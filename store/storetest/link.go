@@ -21,7 +21,13 @@ type link struct {
 
 type localLink struct{ *link }
 
-func (localLink) Local() {}
+func (l localLink) SwapOne(w store.Write) store.Swapped {
+	outcomes, err := l.Swap(context.Background(), []store.Write{w})
+	if err != nil {
+		return store.Swapped{Err: err}
+	}
+	return outcomes[0]
+}
 
 func (l *link) Swap(ctx context.Context, writes []store.Write) ([]store.Swapped, error) {
 	send := func() ([]store.Swapped, error) { return l.Driver.Swap(ctx, writes) }
