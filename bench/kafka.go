@@ -46,19 +46,19 @@ func (l *lab) newTopic(ctx context.Context, owner *cleanups, partitions int) (*t
 	if _, err := t.admin.CreateTopic(ctx, int32(partitions), -1, nil, t.name); err != nil {
 		return nil, err
 	}
-	// A new broker sets up its group coordinator when first asked, which no run should pay for.
-	if _, err := t.acknowledged(ctx, t.name); err != nil {
-		return nil, err
-	}
 	return t, t.awaitLeaders(ctx)
 }
 
-// awaitLeaders returns once every partition answers.
+// awaitLeaders returns once every partition answers, and so does the group coordinator.
+// A new broker sets that up when first asked, which no run should pay for.
 func (t *topic) awaitLeaders(ctx context.Context) error {
 	for pause.For(ctx, 50*time.Millisecond) {
 		ends, err := t.admin.ListEndOffsets(ctx, t.name)
-		if err == nil && ends.Error() == nil && len(ends[t.name]) == t.partitions {
-			return nil
+		if err != nil || ends.Error() != nil || len(ends[t.name]) != t.partitions {
+			continue
+		}
+		if _, err := t.acknowledged(ctx, t.name); !kerr.IsRetriable(err) {
+			return err
 		}
 	}
 	return context.Cause(ctx)

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/semel-go/semel/internal/lazyctx"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )
@@ -69,12 +70,13 @@ func txHandler[T any](s store.TxBackend[T], together bool, batch int, fn func(co
 }
 
 // invoke makes one attempt at the jobs, whose messages fn is about to handle.
-func (e *engine) invoke(ctx context.Context, fn func(context.Context) error, jobs ...*job) (err error) {
+func (e *engine) invoke(handlerCtx *lazyctx.Context, fn func(context.Context) error, jobs ...*job) (err error) {
 	e.handling.Add(1)
 	defer e.handling.Add(-1)
-	ctx, cancel := context.WithTimeout(ctx, e.cfg.Timeout)
-	defer cancel()
+	handlerCtx.Until = time.Now().Add(e.cfg.Timeout)
+	defer handlerCtx.End()
 
+	var ctx context.Context = handlerCtx
 	if e.observed {
 		var end func(error)
 		ctx, end = e.cfg.Observer.StartAttempt(ctx, e.describe(jobs))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/semel-go/semel/internal/lazyctx"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )
@@ -106,8 +107,7 @@ func (m *leaseMode) run(j *job, claim *store.Claim) bool {
 }
 
 func (m *leaseMode) call(j *job, claim *store.Claim) *failure {
-	ctx, stop := claim.Context(j.partition.working)
-	defer stop(nil)
+	ctx := &lazyctx.Context{Parent: j.partition.working, Guard: claim}
 	start, err := time.Now(), claim.Err()
 	if err == nil {
 		msg := j.attempt(claim.ID(), claim.Reclaimed())

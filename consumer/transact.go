@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/semel-go/semel/internal/lazyctx"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )
@@ -187,7 +188,7 @@ func (t *transaction[T]) call(ctx context.Context, indexes []int) *setback {
 	}
 	start := time.Now()
 	var damage error
-	err := t.invoke(ctx, func(handlerCtx context.Context) error {
+	err := t.invoke(&lazyctx.Context{Parent: ctx}, func(handlerCtx context.Context) error {
 		if err := t.handle(handlerCtx, t.txn.Handle(), messages); err != nil {
 			return err
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/semel-go/semel/internal/pause"
 )
 
 const (
@@ -16,129 +18,159 @@ const (
 	grace = time.Second
 )
 
-// A batcher lets concurrent callers share driver calls. It sends at once while a
-// slot is free, and gathers while none is. It has no goroutine when idle.
+// A batcher lets concurrent callers share driver calls. It sends at once when it
+// is idle, and gathers while calls are in flight. It has no goroutine when idle.
 type batcher struct {
-	call func([]Write) ([]Swapped, error)
+	call   driverCall
+	closed context.Context
+	slots  int
 
 	mu    sync.Mutex
-	free  int
 	queue []item
+	// calls counts the slots in use, and sending the writes in their batches.
+	calls, sending int
+	// load is about how many writes have lately been queued or in flight at once.
+	load int
 }
 
-// A trip is one caller's writes. They may go out in several calls.
+// A trip is one caller's writes, which may go out in several calls. The batcher
+// touches it only under its mutex, and not at all once it is abandoned.
 type trip struct {
-	writes   []Write
-	outcomes []Swapped
-	done     chan struct{}
-
-	// Guarded by the batcher's mutex.
+	writes    []Write
+	outcomes  []Swapped
 	left      int
 	abandoned bool
+	done      chan struct{}
 }
 
 // An item is one write of a trip.
 type item struct {
 	trip  *trip
 	index int
+	id    ID
 }
 
-func (i item) write() *Write { return &i.trip.writes[i.index] }
+// A batch is what one slot is sending.
+type batch struct {
+	items  []item
+	writes []Write
+}
 
-func (b *batcher) roundTrip(ctx context.Context, writes []Write) ([]Swapped, error) {
+func (b *batcher) roundTrip(ctx context.Context, writes []Write, outcomes []Swapped) error {
 	if len(writes) == 0 {
-		return nil, nil
+		return nil
 	}
-	t := &trip{writes: writes, outcomes: make([]Swapped, len(writes)), done: make(chan struct{}), left: len(writes)}
+	t := &trip{writes: writes, outcomes: outcomes, left: len(writes), done: make(chan struct{})}
 	b.mu.Lock()
+	alone := len(b.queue) == 0
 	for i := range writes {
-		b.queue = append(b.queue, item{t, i})
+		b.queue = append(b.queue, item{t, i, writes[i].ID})
 	}
-	if b.free > 0 {
-		b.free--
-		go b.flush()
-	}
+	b.load = max(b.load, len(b.queue)+b.sending)
+	next, started := b.take(batch{})
 	b.mu.Unlock()
 
+	switch {
+	case started && alone:
+		b.sendOwn(ctx, next)
+	case started:
+		go b.flush(next)
+	}
+	return b.await(ctx, t)
+}
+
+// sendOwn makes a call that holds nobody else's writes on the caller's goroutine,
+// which spares it two wake-ups.
+func (b *batcher) sendOwn(ctx context.Context, own batch) {
+	callCtx, cancel := context.WithTimeout(b.closed, callTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		if pause.For(callCtx, grace) {
+			cancel()
+		}
+	})()
+	if next, more := b.send(callCtx, own); more {
+		go b.flush(next)
+	}
+}
+
+// flush makes calls for as long as there are batches worth sending.
+func (b *batcher) flush(next batch) {
+	for more := true; more; {
+		ctx, cancel := context.WithTimeout(b.closed, callTimeout)
+		next, more = b.send(ctx, next)
+		cancel()
+	}
+}
+
+func (b *batcher) await(ctx context.Context, t *trip) error {
 	select {
 	case <-t.done:
-		return t.outcomes, nil
+		return nil
 	case <-ctx.Done():
 	}
 	select {
 	case <-t.done:
-		return t.outcomes, nil
+		return nil
 	case <-time.After(grace):
 	}
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	t.abandoned = true
-	b.mu.Unlock()
-	return nil, context.Cause(ctx)
+	return context.Cause(ctx)
 }
 
-// flush holds one slot, and makes calls until nothing is queued.
-func (b *batcher) flush() {
-	var batch []item
-	for {
-		if batch = b.next(batch); len(batch) == 0 {
-			return
-		}
-		batch = b.distinct(batch)
-		writes := make([]Write, len(batch))
-		for i, it := range batch {
-			writes[i] = *it.write()
-		}
-		outcomes, err := b.call(writes)
-		for i, it := range batch {
-			if err != nil {
-				it.trip.outcomes[it.index].Err = err
-			} else {
-				it.trip.outcomes[it.index] = outcomes[i]
-			}
-		}
-	}
-}
+// send makes the call, wakes the callers that it completes, and takes the next batch.
+func (b *batcher) send(ctx context.Context, sent batch) (next batch, ok bool) {
+	outcomes, err := b.call(ctx, sent.writes)
 
-// next wakes the callers that the last batch completed, and takes another. If
-// there is none it gives up the slot.
-func (b *batcher) next(last []item) []item {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, it := range last {
+	for i, it := range sent.items {
+		switch {
+		case it.trip.abandoned:
+		case err != nil:
+			it.trip.outcomes[it.index] = Swapped{Err: err}
+		default:
+			it.trip.outcomes[it.index] = outcomes[i]
+		}
 		if it.trip.left--; it.trip.left == 0 {
 			close(it.trip.done)
 		}
 	}
-	batch, size, taken := last[:0], 0, 0
-	for ; taken < len(b.queue) && len(batch) < maxBatchWrites && size < maxBatchBytes; taken++ {
+	b.load = max(b.load*7/8, len(b.queue)+b.sending)
+	b.calls, b.sending = b.calls-1, b.sending-len(sent.items)
+	return b.take(sent)
+}
+
+// take fills spare with queued writes and takes a slot, if they are worth a call.
+// Beside one that is in flight they must be a fair part of the load: a few large
+// batches that overlap keep the server busy, and many small ones waste its time.
+func (b *batcher) take(spare batch) (next batch, ok bool) {
+	if b.calls == b.slots || b.calls > 0 && len(b.queue) < min(b.load/b.slots, maxBatchWrites) {
+		return batch{}, false
+	}
+	items, size, taken := slices.Grow(spare.items[:0], min(len(b.queue), maxBatchWrites)), 0, 0
+	for ; taken < len(b.queue) && len(items) < maxBatchWrites && size < maxBatchBytes; taken++ {
 		if it := b.queue[taken]; !it.trip.abandoned {
-			batch = append(batch, it)
-			size += len(it.write().Data)
+			items = append(items, it)
+			size += len(it.trip.writes[it.index].Data)
 		}
 	}
 	b.queue = slices.Delete(b.queue, 0, taken)
-	if len(batch) == 0 {
-		b.free++
-	}
-	return batch
-}
+	slices.SortFunc(items, func(x, y item) int { return compareIDs(&x.id, &y.id) })
 
-// distinct sorts the batch by ID, and puts back any second write to an ID.
-func (b *batcher) distinct(batch []item) []item {
-	slices.SortFunc(batch, func(x, y item) int { return compareIDs(&x.write().ID, &y.write().ID) })
-	var repeats []item
-	kept := batch[:1]
-	for _, it := range batch[1:] {
-		if it.write().ID == kept[len(kept)-1].write().ID {
-			repeats = append(repeats, it)
-		} else {
-			kept = append(kept, it)
+	next.items, next.writes = items[:0], slices.Grow(spare.writes[:0], len(items))
+	for _, it := range items {
+		if n := len(next.items); n > 0 && next.items[n-1].id == it.id {
+			b.queue = append(b.queue, it) // An ID appears once in a swap.
+			continue
 		}
+		next.items, next.writes = append(next.items, it), append(next.writes, it.trip.writes[it.index])
 	}
-	if len(repeats) > 0 {
-		b.mu.Lock()
-		b.queue = append(b.queue, repeats...)
-		b.mu.Unlock()
+	if len(next.items) == 0 {
+		return batch{}, false
 	}
-	return kept
+	b.calls, b.sending = b.calls+1, b.sending+len(next.items)
+	return next, true
 }

@@ -75,7 +75,7 @@ func (c *cycle) report(outcome observe.Outcome, age time.Duration) {
 
 // attempt runs work before the observer's eyes, and then ends its context.
 func attempt[R any](ctx *workContext, c *cycle, work func(context.Context) (R, error)) (value R, err error) {
-	defer ctx.end()
+	defer ctx.End()
 	observer := c.store.options.Observer
 	if _, unobserved := observer.(observe.Nop); unobserved {
 		return work(ctx)

@@ -2,8 +2,8 @@ package store
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
+
+	"github.com/semel-go/semel/internal/lazyctx"
 )
 
 // Work is what running work can pass downstream, so that the far side can refuse
@@ -30,70 +30,19 @@ func WorkFrom(ctx context.Context) (Work, bool) {
 type workKey struct{}
 
 // A workContext ends with its parent, with its claim, or when the work returns.
-// Hooking into the parent costs as much as a claim in memory does, so that waits
-// until someone asks whether the context has ended.
 type workContext struct {
-	context.Context
+	lazyctx.Context
 
-	work  Work
-	claim *Claim // nil in a transaction
-
-	mu     sync.Mutex
-	ended  bool
-	hooked atomic.Pointer[hookedContext]
-}
-
-type hookedContext struct {
-	context.Context
-
-	cancel context.CancelCauseFunc
+	work Work
 }
 
 func leasedContext(parent context.Context, claim *Claim) *workContext {
-	return &workContext{Context: parent, claim: claim, work: Work{claim.id, claim.fence, claim.Reclaimed()}}
+	return &workContext{lazyctx.Context{Parent: parent, Guard: claim}, Work{claim.id, claim.fence, claim.Reclaimed()}}
 }
-
-func (w *workContext) Done() <-chan struct{} { return w.hook().Done() }
-
-func (w *workContext) Err() error { return w.hook().Err() }
 
 func (w *workContext) Value(key any) any {
 	if key == (workKey{}) {
 		return w
 	}
-	// Package context finds a cause through Value, after it has called Err or Done.
-	if hooked := w.hooked.Load(); hooked != nil {
-		return hooked.Value(key)
-	}
 	return w.Context.Value(key)
-}
-
-func (w *workContext) hook() *hookedContext {
-	if hooked := w.hooked.Load(); hooked != nil {
-		return hooked
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.hooked.Load() == nil {
-		hooked := new(hookedContext)
-		if w.claim != nil {
-			hooked.Context, hooked.cancel = w.claim.Context(w.Context)
-		} else {
-			hooked.Context, hooked.cancel = context.WithCancelCause(w.Context)
-		}
-		if w.ended {
-			hooked.cancel(nil)
-		}
-		w.hooked.Store(hooked)
-	}
-	return w.hooked.Load()
-}
-
-func (w *workContext) end() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.ended = true
-	if hooked := w.hooked.Load(); hooked != nil {
-		hooked.cancel(nil)
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/semel-go/semel/internal/lazyctx"
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/observe"
 )
@@ -83,7 +84,7 @@ func (c *txCycle[T, R]) do(
 			Duration: time.Since(start), Failed: outcome == observe.Failed,
 		})
 	}()
-	working := &workContext{Context: ctx, work: Work{ID: txn.ID(0), Reclaimed: answer.Reclaimed}}
+	working := &workContext{Context: lazyctx.Context{Parent: ctx}, work: Work{ID: txn.ID(0), Reclaimed: answer.Reclaimed}}
 	value, err := attempt(working, &c.cycle, func(ctx context.Context) (R, error) { return work(ctx, txn.Handle()) })
 	if err != nil {
 		// A client may report a lost connection as a bare EOF, which only asking it reveals.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -22,7 +23,12 @@ const IDPrefixSize = 4
 // String returns the ID as 32 hexadecimal digits.
 func (id ID) String() string { return hex.EncodeToString(id[:]) }
 
-func compareIDs(a, b *ID) int { return bytes.Compare(a[:], b[:]) }
+func compareIDs(a, b *ID) int {
+	if order := cmp.Compare(binary.BigEndian.Uint64(a[:]), binary.BigEndian.Uint64(b[:])); order != 0 {
+		return order
+	}
+	return bytes.Compare(a[:], b[:])
+}
 
 // A Scope is the space in which a key is unique.
 type Scope struct {

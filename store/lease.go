@@ -28,6 +28,9 @@ func (s *Store) Claim(ctx context.Context, req Request) (Answer, error) {
 		// A pooled connection may have died while idle. If the write did land, this finds it.
 		s.apply(ctx, s.swaps, t)
 	}
+	if t.err != nil && ctx.Err() != nil {
+		t.err = context.Cause(ctx)
+	}
 	return s.finishClaim(t)
 }
 

@@ -9,9 +9,20 @@ import (
 	"github.com/semel-go/semel/observe"
 )
 
-// A roundTripper performs writes, which may be in any order, and returns one
-// outcome for each. For a read, only the writes' IDs count.
-type roundTripper func(ctx context.Context, writes []Write) ([]Swapped, error)
+// A driverCall is a driver's Swap, or its Read in the same shape, for which only
+// the writes' IDs count.
+type driverCall func(ctx context.Context, writes []Write) ([]Swapped, error)
+
+// A roundTripper performs writes and fills in one outcome for each. It keeps
+// neither slice.
+type roundTripper func(ctx context.Context, writes []Write, outcomes []Swapped) error
+
+// unshared makes the call as it is, for writes that are sorted and distinct.
+func (call driverCall) unshared(ctx context.Context, writes []Write, outcomes []Swapped) error {
+	results, err := call(ctx, writes)
+	copy(outcomes, results)
+	return err
+}
 
 // callTimeout bounds one driver call, so that a dead connection is given up.
 const callTimeout = 10 * time.Second
@@ -20,7 +31,7 @@ const callTimeout = 10 * time.Second
 func (s *Store) connect() {
 	swap, read := s.watched(s.driver.Swap), s.watched(s.readDriver)
 	if s.local, _ = s.driver.(LocalDriver); s.local != nil {
-		s.reads = read
+		s.reads = read.unshared
 		return
 	}
 	s.swaps = s.batched(swap, 4)
@@ -29,17 +40,12 @@ func (s *Store) connect() {
 }
 
 // batched shares up to that many concurrent calls between all callers.
-func (s *Store) batched(call roundTripper, slots int) roundTripper {
-	b := &batcher{free: slots, call: func(writes []Write) ([]Swapped, error) {
-		ctx, cancel := context.WithTimeout(s.closed, callTimeout)
-		defer cancel()
-		return call(ctx, writes)
-	}}
-	return b.roundTrip
+func (s *Store) batched(call driverCall, slots int) roundTripper {
+	return (&batcher{call: call, closed: s.closed, slots: slots}).roundTrip
 }
 
 // watched reports each call to the observer and to the store's health.
-func (s *Store) watched(call roundTripper) roundTripper {
+func (s *Store) watched(call driverCall) driverCall {
 	return func(ctx context.Context, writes []Write) ([]Swapped, error) {
 		if s.closed.Err() != nil {
 			return nil, errClosed
@@ -103,7 +109,8 @@ func (s *Store) read(ctx context.Context, ids ...ID) ([]view, error) {
 	for i, id := range ids {
 		writes[i].ID = id
 	}
-	outcomes, err := s.reads(ctx, writes)
+	outcomes := make([]Swapped, len(ids))
+	err := s.reads(ctx, writes, outcomes)
 	if err != nil {
 		return nil, err
 	}

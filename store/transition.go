@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 )
@@ -33,36 +34,70 @@ type transition struct {
 // apply takes each transition to its end, sharing swaps between them. It writes
 // on the strength of what was last seen, and decides again when that was wrong.
 func apply(ctx context.Context, via roundTripper, transitions ...*transition) {
-	pending := transitions
-	for round := 0; len(pending) > 0; round++ {
-		if round == maxRounds {
-			failAll(pending, ErrLocked)
+	r := spareRounds.Get().(*round)
+	defer r.recycle()
+	r.pending = append(r.pending, transitions...)
+	for range maxRounds {
+		if r.propose(); len(r.pending) == 0 {
 			return
 		}
-		var again []*transition
-		writers := make([]*transition, 0, 2) // on the stack, for the usual one or two
-		writes := make([]Write, 0, len(pending))
-		now := time.Now()
-		for _, t := range pending {
-			if write, ok := t.propose(now); ok {
-				writers, writes = append(writers, t), append(writes, write)
-			}
-		}
-		if len(writes) == 0 {
+		if err := via(ctx, r.writes, r.outcomes); err != nil {
+			failAll(r.pending, err)
 			return
 		}
-		outcomes, err := via(ctx, writes)
-		if err != nil {
-			failAll(writers, err)
-			return
-		}
-		for i, t := range writers {
-			if !t.learn(&outcomes[i]) {
-				again = append(again, t)
-			}
-		}
-		pending = again
+		r.learn()
 	}
+	failAll(r.pending, ErrLocked)
+}
+
+// A round is one swap for the transitions that are not over yet.
+type round struct {
+	pending  []*transition
+	writes   []Write
+	outcomes []Swapped
+}
+
+var spareRounds = sync.Pool{New: func() any { return new(round) }}
+
+// propose keeps the transitions that have something to write.
+func (r *round) propose() {
+	if len(r.pending) == 0 {
+		return
+	}
+	now := time.Now()
+	r.pending = slices.DeleteFunc(r.pending, func(t *transition) bool {
+		write, ok := t.propose(now)
+		if ok {
+			r.writes, r.outcomes = append(r.writes, write), append(r.outcomes, Swapped{})
+		}
+		return !ok
+	})
+}
+
+// learn keeps the transitions that have to decide again.
+func (r *round) learn() {
+	again := r.pending[:0]
+	for i, t := range r.pending {
+		if !t.learn(&r.outcomes[i]) {
+			again = append(again, t)
+		}
+	}
+	clear(r.pending[len(again):])
+	r.pending = again
+	r.forgetWrites()
+}
+
+func (r *round) forgetWrites() {
+	clear(r.writes)
+	clear(r.outcomes)
+	r.writes, r.outcomes = r.writes[:0], r.outcomes[:0]
+}
+
+func (r *round) recycle() {
+	clear(r.pending)
+	r.pending = r.pending[:0]
+	r.forgetWrites()
+	spareRounds.Put(r)
 }
 
 // apply is the function of that name, with a short cut for a local driver.

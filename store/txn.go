@@ -28,7 +28,7 @@ func (x *Txn[T]) claim(ctx context.Context) error {
 	sorted := slices.Clone(x.keys)
 	slices.SortStableFunc(sorted, byID)
 	firsts := slices.CompactFunc(slices.Clone(sorted), func(a, b *transition) bool { return a.claim.id == b.claim.id })
-	apply(ctx, x.tx.Swap, firsts...)
+	apply(ctx, driverCall(x.tx.Swap).unshared, firsts...)
 
 	first := sorted[0]
 	for _, t := range sorted[1:] {
@@ -61,7 +61,7 @@ func (x *Txn[T]) rewrite(ctx context.Context, rule rule, detail []byte, keys ...
 		t.rule, t.detail = rule, detail
 	}
 	slices.SortFunc(keys, byID)
-	apply(ctx, x.tx.Swap, keys...)
+	apply(ctx, driverCall(x.tx.Swap).unshared, keys...)
 	for _, t := range keys {
 		if t.err != nil {
 			return fmt.Errorf("store: write in the transaction: %w", t.err)

@@ -12,7 +12,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-const confirmTimeout = 2 * time.Second
+const (
+	confirmTimeout = 2 * time.Second
+	// ackEvery lets a busy consumer's acknowledgements share writes to the socket.
+	ackEvery = 5 * time.Millisecond
+)
 
 // The answers to a delivery. An empty one acknowledges it.
 var (
@@ -128,9 +132,15 @@ func (h *hold) ackAfter(chore func() error) {
 func (l *ledger) run(stop <-chan struct{}) {
 	defer l.beat.Stop()
 	var batch []string
-	for {
+	rest := time.NewTimer(0)
+	defer rest.Stop()
+	for wake := l.wake; ; {
 		select {
-		case <-l.wake:
+		case <-rest.C:
+			wake = l.wake
+		case <-wake:
+			wake = nil
+			rest.Reset(ackEvery)
 			l.mu.Lock()
 			batch, l.done = l.done, batch[:0]
 			l.mu.Unlock()
