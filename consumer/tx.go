@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/semel-go/semel/store"
 )
@@ -24,13 +25,21 @@ type txMode[T any] struct {
 	slowest atomic.Int64
 
 	queueMu sync.Mutex
-	idle    int
 	queue   []*turn
+	// working counts the goroutines that run batches, up to allowed.
+	working, allowed int
 }
+
+const (
+	// A few full batches at once keep a database busy, and more only contend. So
+	// shared transactions start with this many, and double it whenever one is slow.
+	fewBatches = 4
+	slowBatch  = 100 * time.Millisecond
+)
 
 func newTxMode[T any](e *engine, txs *store.TxStore[T], together bool, handle func(context.Context, T, []*Message) error) *txMode[T] {
 	size := min(e.cfg.Concurrency, txs.MaxOpen())
-	return &txMode[T]{engine: e, txs: txs, handle: handle, together: together, workers: newWorkers(size), idle: size}
+	return &txMode[T]{engine: e, txs: txs, handle: handle, together: together, workers: newWorkers(size)}
 }
 
 // txHistory is what transactions have found out about a job.
@@ -80,10 +89,7 @@ func (m *txMode[T]) advance(l *lane, head *job) *job {
 	t := &turn{lane: l, jobs: []*job{head}, over: make(chan struct{})}
 	m.queueMu.Lock()
 	m.queue = append(m.queue, t)
-	if m.idle > 0 {
-		m.idle--
-		m.goroutines.Go(m.work)
-	}
+	m.hire(1)
 	m.queueMu.Unlock()
 
 	select {
@@ -119,6 +125,27 @@ func (m *txMode[T]) withdraw(t *turn) bool {
 	return i >= 0
 }
 
+// hire starts up to n more workers. The caller holds the queue's mutex.
+func (m *txMode[T]) hire(n int) {
+	if m.working == 0 {
+		m.allowed = int(m.workers.size)
+		if m.cfg.Batch > 1 {
+			m.allowed = min(m.allowed, fewBatches)
+		}
+	}
+	for range min(n, m.allowed-m.working) {
+		m.working++
+		m.goroutines.Go(m.work)
+	}
+}
+
+func (m *txMode[T]) allowMore() {
+	m.queueMu.Lock()
+	defer m.queueMu.Unlock()
+	m.allowed = min(2*m.allowed, int(m.workers.size))
+	m.hire(len(m.queue))
+}
+
 // work runs batches until no lane is waiting.
 func (m *txMode[T]) work() {
 	for {
@@ -126,7 +153,13 @@ func (m *txMode[T]) work() {
 		if len(turns) == 0 {
 			return
 		}
-		m.execute(seats)
+		if m.cfg.Batch == 1 {
+			m.execute(seats)
+		} else {
+			slow := time.AfterFunc(slowBatch, m.allowMore)
+			m.execute(seats)
+			slow.Stop()
+		}
 		for _, t := range turns {
 			close(t.over)
 		}
@@ -156,7 +189,7 @@ func (m *txMode[T]) gather() (turns []*turn, seats []seat) {
 		turns, room = append(turns, t), room-len(t.jobs)
 	}
 	if len(turns) == 0 {
-		m.idle++
+		m.working--
 	}
 	return turns, seats
 }
