@@ -24,7 +24,7 @@ type doom struct {
 // delivery in the released record and acknowledges. The claim makes sure that no
 // other holder is at work on the key, or has finished it meanwhile.
 func (e *engine) bury(j *job) *job {
-	letter, request, outcome := e.letterFor(j), j.request, observe.DeadLetter
+	letter, request, outcome := e.letterFor(j), e.requestFor(j), observe.DeadLetter
 	if j.doom.reason == ReasonMismatch {
 		outcome = observe.Mismatch
 	}

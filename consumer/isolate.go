@@ -70,7 +70,7 @@ func (m *txMode[T]) isolate(seats []seat, back *setback) {
 func (m *txMode[T]) judge(j *job) *job {
 	back, troubles := j.unjudged, j.troubles
 	j.unjudged, j.troubles = nil, 0
-	answer, err := m.store.Claim(j.partition.working, j.request)
+	answer, err := m.store.Claim(j.partition.working, m.requestFor(j))
 	switch {
 	case err != nil:
 		j.unjudged = back // The handler doesn't run again until the store is back.

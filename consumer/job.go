@@ -14,6 +14,7 @@ type job struct {
 	partition *partition
 	size      int
 
+	// request has no fingerprint until requestFor has been called.
 	request store.Request
 	origin  observe.KeyOrigin
 
@@ -50,6 +51,15 @@ func (e *engine) newJob(m Message, receipt Receipt, p *partition) *job {
 		})
 	}
 	return j
+}
+
+// requestFor returns j's request with its fingerprint. That waits until a lane needs
+// it, so that large bodies are read on all cores and not one by one as they arrive.
+func (e *engine) requestFor(j *job) store.Request {
+	if j.request.Fingerprint.Settings == 0 {
+		j.request.Fingerprint = e.cfg.Fingerprint.Record(j.msg.RecordKey, j.msg.Body)
+	}
+	return j.request
 }
 
 // attempt returns the handler's copy of the message.

@@ -37,7 +37,7 @@ func (m *leaseMode) advance(l *lane, j *job) *job {
 	if !m.ahead.enter(j.partition.stopping) {
 		return j
 	}
-	answer, err := m.store.Claim(j.partition.working, j.request)
+	answer, err := m.store.Claim(j.partition.working, m.requestFor(j))
 	if err != nil {
 		m.ahead.leave()
 		return m.storeFailed(j, err)
@@ -56,7 +56,7 @@ func (m *leaseMode) advance(l *lane, j *job) *job {
 		if next == nil {
 			return m.commit(j, claim)
 		}
-		answer, err = m.store.Advance(j.partition.working, claim, next.request)
+		answer, err = m.store.Advance(j.partition.working, claim, m.requestFor(next))
 		if m.committed(j, err) != nil {
 			m.ahead.leave()
 			if answer.Status == store.Acquired {

@@ -96,6 +96,7 @@ func newEngine(ctx context.Context, cfg Config, feed Feed, handler *Handler) *en
 		lanes:      map[string]*lane{},
 		failureLog: rate.Sometimes{Interval: time.Second},
 	}
+	e.identity.Fingerprint.Off = true // See requestFor.
 	_, unobserved := cfg.Observer.(observe.Nop)
 	e.observed = !unobserved
 	if cfg.DeadLetter == nil {

@@ -13,7 +13,11 @@ const siftDepth = 256
 // lanes share, where each would have cost a transaction.
 func (m *txMode[T]) sift(l *lane, head *job) *job {
 	jobs := m.follow(l, head, []*job{head}, siftDepth)
-	answers, err := m.store.Peek(head.partition.working, requestsOf(jobs)...)
+	requests := make([]store.Request, len(jobs))
+	for i, j := range jobs {
+		requests[i] = m.requestFor(j)
+	}
+	answers, err := m.store.Peek(head.partition.working, requests...)
 	if err != nil {
 		return m.storeFailed(m.resume(l, jobs), err)
 	}
@@ -27,14 +31,6 @@ func (m *txMode[T]) sift(l *lane, head *job) *job {
 	}
 	m.duplicates.add(len(jobs)-len(fresh), len(jobs)-len(fresh)) // The rest count when they run.
 	return m.resume(l, fresh)
-}
-
-func requestsOf(jobs []*job) []store.Request {
-	requests := make([]store.Request, len(jobs))
-	for i, j := range jobs {
-		requests[i] = j.request
-	}
-	return requests
 }
 
 // duplicateRate follows the share of duplicates among the latest few hundred messages.

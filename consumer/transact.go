@@ -86,7 +86,7 @@ func (m *txMode[T]) transact(seats []seat) *setback {
 func (t *transaction[T]) run(ctx context.Context) *setback {
 	requests := make([]store.Request, len(t.seats))
 	for i, s := range t.seats {
-		requests[i] = s.request
+		requests[i] = t.requestFor(s.job)
 		requests[i].Lease = t.patience(s.job)
 	}
 	var err error

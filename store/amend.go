@@ -14,11 +14,11 @@ const forgottenKeep = 24 * time.Hour
 // Forget makes the key unknown, so that it may run again. It returns a
 // [BusyError] while the key is held, and leaves data that is not semel's alone.
 func (s *Store) Forget(ctx context.Context, id ID) error {
-	views, err := s.read(ctx, id)
+	v, err := s.read(ctx, id)
 	if err != nil {
 		return fmt.Errorf("store: forget: %w", err)
 	}
-	t := &transition{claim: &Claim{id: id, retention: forgottenKeep}, rule: forgetRule, seen: views[0]}
+	t := &transition{claim: &Claim{id: id, retention: forgottenKeep}, rule: forgetRule, seen: v}
 	s.apply(ctx, s.swaps, t)
 	switch {
 	case errors.Is(t.err, ErrLocked):

@@ -58,14 +58,14 @@ func (v *view) public(id ID) Record {
 // Find returns the record with that ID; see [Scope.ID]. Its State is
 // [StateMissing] if there is none, or if the data there is not semel's.
 func (s *Store) Find(ctx context.Context, id ID) (Record, error) {
-	views, err := s.read(ctx, id)
+	v, err := s.read(ctx, id)
 	if errors.Is(err, ErrForeignData) {
 		return Record{ID: id}, nil
 	}
 	if err != nil {
 		return Record{}, fmt.Errorf("store: find: %w", err)
 	}
-	return views[0].public(id), nil
+	return v.public(id), nil
 }
 
 // Search returns the records that the named consumer has for key, under every
@@ -113,20 +113,26 @@ func (s *Store) scan(ctx context.Context, prefix []byte) iter.Seq2[Record, error
 // Peek says how a claim for each request would be refused, and claims nothing.
 // The Status is zero for a key that could be acquired.
 func (s *Store) Peek(ctx context.Context, reqs ...Request) ([]Answer, error) {
-	claims, ids := make([]Claim, len(reqs)), make([]ID, len(reqs))
+	r := spareRounds.Get().(*round)
+	defer r.recycle()
+	var c Claim
 	for i := range reqs {
-		if err := s.prepare(&claims[i], &reqs[i]); err != nil {
+		if err := s.prepare(&c, &reqs[i]); err != nil {
 			return nil, err
 		}
-		ids[i] = claims[i].id
+		r.writes, r.outcomes = append(r.writes, Write{ID: c.id}), append(r.outcomes, Swapped{})
 	}
-	views, err := s.read(ctx, ids...)
-	if err != nil {
+	if err := s.reads(ctx, r.writes, r.outcomes); err != nil {
 		return nil, fmt.Errorf("store: peek: %w", err)
 	}
 	answers := make([]Answer, len(reqs))
-	for i := range views {
-		answers[i] = views[i].refusal(&claims[i])
+	for i := range reqs {
+		v, err := r.outcomes[i].view(r.writes[i].ID)
+		if err != nil {
+			return nil, fmt.Errorf("store: peek: %w", err)
+		}
+		c.fingerprint, c.delivery = reqs[i].Fingerprint, reqs[i].Delivery
+		answers[i] = v.refusal(&c)
 	}
 	return answers, nil
 }

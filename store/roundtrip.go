@@ -103,25 +103,19 @@ func (s *Store) readDriver(ctx context.Context, writes []Write) ([]Swapped, erro
 	return outcomes, err
 }
 
-// read returns what is stored under each ID.
-func (s *Store) read(ctx context.Context, ids ...ID) ([]view, error) {
-	writes := make([]Write, len(ids))
-	for i, id := range ids {
-		writes[i].ID = id
+// read returns what is stored under id.
+func (s *Store) read(ctx context.Context, id ID) (view, error) {
+	outcomes := make([]Swapped, 1)
+	if err := s.reads(ctx, []Write{{ID: id}}, outcomes); err != nil {
+		return view{}, err
 	}
-	outcomes := make([]Swapped, len(ids))
-	err := s.reads(ctx, writes, outcomes)
-	if err != nil {
-		return nil, err
+	return outcomes[0].view(id)
+}
+
+// view is what a read found.
+func (o *Swapped) view(id ID) (view, error) {
+	if o.Err != nil {
+		return view{}, o.Err
 	}
-	views := make([]view, len(ids))
-	for i, outcome := range outcomes {
-		if outcome.Err != nil {
-			return nil, outcome.Err
-		}
-		if views[i], err = viewOf(ids[i], outcome.Entry); err != nil {
-			return nil, err
-		}
-	}
-	return views, nil
+	return viewOf(id, o.Entry)
 }

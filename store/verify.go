@@ -62,9 +62,9 @@ func (s *Store) rehearse(ctx context.Context) (err error) {
 func (s *Store) erase(ctx context.Context, id ID) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), persistence)
 	defer cancel()
-	views, err := s.read(ctx, id)
+	v, err := s.read(ctx, id)
 	if err != nil {
 		return err
 	}
-	return s.driver.Delete(ctx, id, views[0].revision)
+	return s.driver.Delete(ctx, id, v.revision)
 }

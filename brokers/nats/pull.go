@@ -15,6 +15,8 @@ import (
 
 const (
 	maxBatch = 4096
+	// maxPullBytes stays well under the 64 MiB of backlog at which a server drops its client.
+	maxPullBytes = 32 << 20
 	// pullExpiry is short because a pull can't be cancelled without stranding the
 	// messages in transit, so a shutdown waits for the open one to end.
 	pullExpiry = 500 * time.Millisecond
@@ -76,7 +78,7 @@ func (p *puller) close(take func(*nats.Msg, delivery)) {
 // request returns a pull within the engine's room and the durable's limits.
 func (p *puller) request(messages, bytes int) (body []byte, batch int) {
 	batch = min(messages, maxBatch, cmp.Or(p.limits.MaxRequestBatch, maxBatch))
-	bytes = min(bytes, cmp.Or(p.limits.MaxRequestMaxBytes, bytes))
+	bytes = min(bytes, maxPullBytes, cmp.Or(p.limits.MaxRequestMaxBytes, bytes))
 	if p.byCount || p.alwaysByCount {
 		batch, bytes = min(batch, max(1, bytes/int(max(1, p.conn.MaxPayload())))), 0
 	}

@@ -60,12 +60,22 @@ func countDigits(b []byte) int {
 // appendNumber reads the number at hand and appends the one spelling of its exact
 // value: 100 for 1e2 and 100.0, and 0 for -0. It fails on an exponent that is too long.
 func (s *scanner) appendNumber(dst []byte) []byte {
+	if usual := s.data[s.pos:]; len(usual) > 0 && usual[0] != '0' {
+		// A short 1995 or 19.95 is spelt right already.
+		n := countDigits(usual)
+		if n > 0 && n < len(usual) && usual[n] == '.' {
+			if n += 1 + countDigits(usual[n+1:]); usual[n-1] == '0' || usual[n-1] == '.' {
+				n = 0
+			}
+		}
+		if n > 0 && n <= len(zeros) && n < len(usual) && usual[n]|0x20 != 'e' {
+			s.pos += n
+			return append(dst, usual[:n]...)
+		}
+	}
 	written := s.number()
 	if s.failed {
 		return dst
-	}
-	if len(written) <= len(zeros) && countDigits(written) == len(written) {
-		return append(dst, written...)
 	}
 
 	unsigned, negative := bytes.CutPrefix(written, []byte("-"))

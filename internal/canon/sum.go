@@ -26,8 +26,9 @@ const (
 	// maxInlineObject bounds what is moved again when each enclosing object is
 	// sorted, which would otherwise cost the size times the depth.
 	maxInlineObject = 512
+	fewMembers      = 16
 	// maxPooledInput keeps the buffers of a rare huge body out of the pool.
-	maxPooledInput = 256 << 10
+	maxPooledInput = 4 << 20
 )
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
@@ -140,16 +141,25 @@ func (e *encoder) object(ignore []string) {
 }
 
 func (e *encoder) member(name []byte, ignore []string) {
-	m := member{start: len(e.out)}
+	m := member{rank: rankOf(name), start: len(e.out)}
 	e.out = appendText(append(e.out, '"'), name)
 	m.nameEnd = len(e.out)
-	var rank [8]byte
-	copy(rank[:], e.out[m.start+1:])
-	m.rank = binary.BigEndian.Uint64(rank[:])
 
 	e.value(ignore)
 	m.end = len(e.out)
 	e.members = append(e.members, m)
+}
+
+// rankOf returns the first eight bytes of the encoded name, padded with zeros.
+func rankOf(name []byte) uint64 {
+	if len(name) < 0x80 && cap(name) >= 8 {
+		// Reading on into the document is much quicker than reading back what was just written.
+		beyond := ^uint64(0) >> (8 * min(len(name), 8))
+		return uint64(len(name))<<56 | (binary.BigEndian.Uint64(name[:8])&^beyond)>>8
+	}
+	var rank [8 + binary.MaxVarintLen64]byte
+	copy(rank[binary.PutUvarint(rank[:], uint64(len(name))):], name)
+	return binary.BigEndian.Uint64(rank[:])
 }
 
 // descend reports whether a pattern ends at name, and pushes those that go deeper.
@@ -182,16 +192,30 @@ func (e *encoder) sort(members []member) {
 		return
 	}
 	start, end := members[0].start, len(e.out)
-	slices.SortFunc(members, func(a, b member) int {
-		if a.rank != b.rank {
-			return cmp.Compare(a.rank, b.rank)
+	if len(members) > fewMembers {
+		slices.SortFunc(members, func(a, b member) int { return e.compare(&a, &b) })
+	} else {
+		// Most objects are small, and an insertion sort in place makes no calls.
+		for i := 1; i < len(members); i++ {
+			for j := i; j > 0 && members[j].rank <= members[j-1].rank; j-- {
+				if members[j].rank == members[j-1].rank && e.compare(&members[j], &members[j-1]) > 0 {
+					break
+				}
+				members[j], members[j-1] = members[j-1], members[j]
+			}
 		}
-		return cmp.Or(bytes.Compare(e.out[a.start:a.nameEnd], e.out[b.start:b.nameEnd]), a.start-b.start)
-	})
+	}
 	for _, m := range members {
 		e.out = append(e.out, e.out[m.start:m.end]...)
 	}
 	e.out = append(e.out[:start], e.out[end:]...)
+}
+
+func (e *encoder) compare(a, b *member) int {
+	if a.rank != b.rank {
+		return cmp.Compare(a.rank, b.rank)
+	}
+	return cmp.Or(bytes.Compare(e.out[a.start:a.nameEnd], e.out[b.start:b.nameEnd]), a.start-b.start)
 }
 
 func appendText(dst, text []byte) []byte {
