@@ -25,7 +25,8 @@ const (
 	retryEvery = 250 * time.Millisecond
 	// secondLook is the wait before a missing stream or durable is believed. A
 	// node that has just started can deny one that the cluster has.
-	secondLook = time.Second
+	secondLook     = time.Second
+	requeueTimeout = 5 * time.Second
 )
 
 // A flow moves the messages of one durable into the engine.
@@ -92,7 +93,9 @@ func (f *flow) fetch(ctx context.Context, startDrain func()) error {
 	stopping := false
 	onStop := func() { stopping = true; startDrain() }
 	var fatal error
+	redelivering := false
 	take := func(msg *nats.Msg, d delivery) {
+		redelivering = d.count > 1
 		h := f.ledger.hold(msg.Reply, d)
 		switch {
 		case h == nil, stopping, fatal != nil:
@@ -115,6 +118,16 @@ func (f *flow) fetch(ctx context.Context, startDrain func()) error {
 		} else if paused {
 			paused = false
 			f.intake.Outage(f.part, nil)
+		}
+	}
+
+	// What is given back joins the end of the server's queue of redeliveries. So take
+	// the rest of that queue first, or later messages would come before earlier ones.
+	onStop()
+	for start := time.Now(); redelivering && fatal == nil && time.Since(start) < requeueTimeout; {
+		redelivering = false
+		if p.pull(ctx, maxBatch, maxPullBytes, take, onStop) != nil {
+			break
 		}
 	}
 	return fatal

@@ -123,6 +123,25 @@ func TestLargeMessagesThatWereGivenBackKeepTheirOrder(t *testing.T) {
 	assert.Equal(t, bodies, v.await(40))
 }
 
+func TestStoppingPartWayThroughRedeliveriesKeepsTheirOrder(t *testing.T) {
+	t.Parallel()
+	h, v := newHarness(t, testenv.NATS(t)), newService(t)
+	bodies := h.publishRange(t, 0, 60)
+	v.config.ShutdownTimeout = time.Millisecond
+	stuck, _ := gate()
+	in := v.start(h.source(t), stuck)
+	h.awaitDurable(t, holding(60))
+	require.NoError(t, in.stop())
+
+	v.config.MaxInFlight = 10
+	in = v.start(h.source(t), stuck)
+	h.awaitDurable(t, func(info *jetstream.ConsumerInfo) bool { return info.Delivered.Consumer > 60 })
+	require.NoError(t, in.stop())
+
+	v.start(h.source(t), succeed)
+	assert.Equal(t, bodies, v.await(60))
+}
+
 func TestServerRestartPausesAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	s := testenv.StartNATS(t)
