@@ -7,8 +7,10 @@ import (
 	"iter"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/store"
 )
 
@@ -71,11 +73,11 @@ func (d *driver) list(ctx context.Context, stream jetstream.Stream, yield func(s
 	}()
 
 	for received := uint64(0); ; {
-		messages, err := fetch(consumer)
+		messages, err := onceHeard(ctx, func() ([]jetstream.RawStreamMsg, error) { return fetch(consumer) })
 		if err != nil {
 			return err
 		}
-		info, err := consumer.Info(ctx)
+		info, err := onceHeard(ctx, func() (*jetstream.ConsumerInfo, error) { return consumer.Info(ctx) })
 		if err != nil {
 			return err
 		}
@@ -91,6 +93,18 @@ func (d *driver) list(ctx context.Context, stream jetstream.Stream, yield func(s
 		// Steady writers keep something pending, so a short page past the old end is enough.
 		if info.NumPending == 0 || len(messages) < listStep && info.Delivered.Stream >= stream.CachedInfo().State.LastSeq {
 			return nil
+		}
+	}
+}
+
+// onceHeard repeats a request that nobody was listening for. In a cluster, word of
+// a new consumer can reach our server after the reply that announces it.
+func onceHeard[T any](ctx context.Context, request func() (T, error)) (T, error) {
+	const patience = 10
+	for tries := 1; ; tries++ {
+		reply, err := request()
+		if !errors.Is(err, nats.ErrNoResponders) || tries == patience || !pause.For(ctx, pause.After(tries)) {
+			return reply, err
 		}
 	}
 }
