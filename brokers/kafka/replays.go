@@ -65,10 +65,15 @@ func (r *replays) deliver(ctx context.Context, flow consumer.Partition, raw cons
 	return replay.Message.Size(), nil
 }
 
-// tidy works until ctx ends. What fails is left for the next round.
+// tidy works until ctx ends. What may yet succeed is left for the next round.
 func (r *replays) tidy(ctx context.Context) {
 	for failures, mayTrim := 0, true; pause.For(ctx, tidyEvery); {
-		r.gen.report("replay parts", &failures, r.removeParts(ctx))
+		err := r.removeParts(ctx)
+		if wire.IsFatal(err) {
+			r.gen.end(err)
+			break
+		}
+		r.gen.report("replay parts", &failures, err)
 		if !mayTrim {
 			continue
 		}

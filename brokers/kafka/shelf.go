@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 
 	"github.com/semel-go/semel/brokers/kafka/internal/wire"
@@ -54,6 +55,10 @@ func (s *shelf) GetPart(ctx context.Context, part letter.Part) ([]byte, error) {
 	end, err := s.end(ctx)
 	if err != nil {
 		return nil, err
+	}
+	// That is no proof of a removal: a deposed leader may not have the part yet.
+	if part.Offset >= end {
+		return nil, fmt.Errorf("%w: topic %q ends at offset %d, before the part at %d", letter.ErrUnreadable, s.partition.Topic, end, part.Offset)
 	}
 	key := partKey(part)
 	for r, err := range s.read(ctx, part.Offset, end) {
