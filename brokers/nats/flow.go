@@ -177,8 +177,7 @@ func (f *flow) examine(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 		return nil, retry.Permanent(errors.Join(errClosed, last))
 	case !conn.IsConnected():
 		return nil, errors.Join(nats.ErrDisconnected, last)
-	case errors.Is(last, nats.ErrPermissionViolation) && !errors.Is(last, f.oldError) &&
-		strings.Contains(last.Error(), "."+f.stream.Name+"."+f.name):
+	case errors.Is(last, nats.ErrPermissionViolation) && !errors.Is(last, f.oldError) && f.isNamedIn(last):
 		return nil, retry.Permanent(fmt.Errorf("grant the user this subject: %w", last))
 	}
 
@@ -200,6 +199,13 @@ func (f *flow) examine(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	}
 	f.ledger.follow(info)
 	return info, nil
+}
+
+// isNamedIn reports whether the subject that refusal quotes is this durable's, and
+// not that of another on the same connection whose name starts alike.
+func (f *flow) isNamedIn(refusal error) bool {
+	tokens := "." + f.stream.Name + "." + f.name
+	return strings.Contains(refusal.Error(), tokens+".") || strings.Contains(refusal.Error(), tokens+`"`)
 }
 
 func isMissing(err error) bool {

@@ -76,14 +76,15 @@ func (p *puller) close(take func(*nats.Msg, delivery)) {
 }
 
 // request returns a pull within the engine's room and the durable's limits.
-func (p *puller) request(messages, bytes int) (body []byte, batch int) {
+// maxBytes is zero when only the count bounds it.
+func (p *puller) request(messages, bytes int) (body []byte, batch, maxBytes int) {
 	batch = min(messages, maxBatch, cmp.Or(p.limits.MaxRequestBatch, maxBatch))
 	bytes = min(bytes, maxPullBytes, cmp.Or(p.limits.MaxRequestMaxBytes, bytes))
 	if p.byCount || p.alwaysByCount {
 		batch, bytes = min(batch, max(1, bytes/int(max(1, p.conn.MaxPayload())))), 0
 	}
 	expiry := min(pullExpiry, cmp.Or(p.limits.MaxRequestExpires/2, pullExpiry))
-	return fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, batch, bytes, expiry), batch
+	return fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, batch, bytes, expiry), batch, bytes
 }
 
 // pull asks for messages and passes each to take as it arrives. When ctx ends it
@@ -91,7 +92,7 @@ func (p *puller) request(messages, bytes int) (body []byte, batch int) {
 func (p *puller) pull(ctx context.Context, messages, bytes int, take func(*nats.Msg, delivery), onStop func()) error {
 	p.pulls++
 	reply := p.inbox + strconv.FormatUint(p.pulls, 36)
-	body, owed := p.request(messages, bytes)
+	body, owed, bytesLeft := p.request(messages, bytes)
 	if err := p.conn.PublishRequest(p.subject, reply, body); err != nil {
 		return err
 	}
@@ -122,6 +123,10 @@ func (p *puller) pull(ctx context.Context, messages, bytes int, take func(*nats.
 		if d, stored := parseDelivery(msg.Reply); stored {
 			owed--
 			p.byCount = tooLarge || d.count > 1
+			// The server says nothing when it ends a pull whose bytes are met exactly.
+			if bytesLeft -= msg.Size(); bytesLeft == 0 {
+				owed = 0
+			}
 			take(msg, d)
 		} else if msg.Subject == reply {
 			// In a cluster, the end of a pull can overtake its last messages.

@@ -1,0 +1,96 @@
+package nats_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/semel-go/semel/brokers/nats"
+	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/testenv"
+)
+
+// A tally is an engine that has room for a fixed number of bytes, and counts.
+type tally struct {
+	bytes              int
+	delivered, outages atomic.Int32
+}
+
+func (y *tally) Assign() consumer.Partition { return y }
+func (*tally) Drain()                       {}
+
+func (y *tally) Outage(_ string, err error) {
+	if err != nil {
+		y.outages.Add(1)
+	}
+}
+
+func (y *tally) Room(ctx context.Context) (messages, bytes int, err error) {
+	return 100, y.bytes, ctx.Err()
+}
+
+func (y *tally) Deliver(_ consumer.Message, receipt consumer.Receipt) {
+	receipt.Ack()
+	y.delivered.Add(1)
+}
+
+func TestPullWhoseBytesAreMetExactlyIsNoOutage(t *testing.T) {
+	t.Parallel()
+	const count = 5
+	h := newHarness(t, testenv.NATS(t))
+	for range count {
+		h.Publish(t, consumer.Message{Body: []byte("paid"), Headers: consumer.Headers{{Name: "A", Value: "b"}}})
+	}
+	// A durable with as long a name shows what the server counts for each message.
+	twin, err := h.stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "filling"})
+	require.NoError(t, err)
+	msg, err := twin.Next()
+	require.NoError(t, err)
+	size := (&natsgo.Msg{Subject: msg.Subject(), Reply: msg.Reply(), Header: msg.Headers(), Data: msg.Data()}).Size()
+
+	feed, err := h.source(t).Open(t.Context(), subscription())
+	require.NoError(t, err)
+	engine := &tally{bytes: 2 * size}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- feed.Run(ctx, engine) }()
+	require.Eventually(t, func() bool { return engine.delivered.Load() == count }, patience, poll)
+	cancel()
+	require.NoError(t, <-ended)
+	assert.Zero(t, engine.outages.Load())
+}
+
+func TestRefusalOfALongerNameOnTheSameConnectionIsNotOurs(t *testing.T) {
+	t.Parallel()
+	const denied = "$JS.API.CONSUMER.MSG.NEXT.PAY.billing2"
+	s := testenv.StartNATS(t, func(o *server.Options) {
+		o.NoAuthUser = "app"
+		o.Users = []*server.User{{Username: "app", Permissions: &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{denied}}}}}
+	})
+	h, v := newHarness(t, s.URL), newService(t)
+	conn := connect(t, s.URL, natsgo.ErrorHandler(func(*natsgo.Conn, *natsgo.Subscription, error) {}))
+	h.publishRange(t, 0, 1)
+	in := v.start(nats.NewSource(conn, nats.Config{Stream: "PAY"}), succeed)
+	v.await(1)
+
+	require.NoError(t, conn.Publish(denied, nil))
+	require.Eventually(t, func() bool { return conn.LastError() != nil }, patience, poll)
+	looks := make(chan *natsgo.Msg, 16)
+	_, err := h.js.Conn().ChanSubscribe("$JS.API.CONSUMER.INFO.PAY.billing", looks)
+	require.NoError(t, err)
+	select {
+	case <-looks:
+	case <-in.ended:
+	case <-time.After(patience):
+		require.FailNow(t, "the durable was not looked at")
+	}
+	assert.NoError(t, in.stop())
+}
