@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"database/sql"
+	"errors"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/retry"
 )
 
 type payment struct {
@@ -16,15 +18,27 @@ type payment struct {
 	Ref     string `json:"ref"`
 }
 
+// parsePayment fails permanently, also for JSON such as null or {}, which would book a blank row.
+func parsePayment(m *consumer.Message) (payment, error) {
+	var p payment
+	if err := m.JSON(&p); err != nil {
+		return p, err
+	}
+	if p == (payment{}) {
+		return p, retry.Permanent(errors.New("the body is no payment: it has no account, cents or ref"))
+	}
+	return p, nil
+}
+
 const insertPayment = `insert into ledger (account, cents, ref) values ($1, $2, $3)`
 
 // payInTx commits the row and the message's key together, so it happens exactly once.
 func payInTx(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
-	var p payment
-	if err := m.JSON(&p); err != nil {
+	p, err := parsePayment(m)
+	if err != nil {
 		return err // permanent, so a dead letter at once
 	}
-	_, err := tx.Exec(ctx, insertPayment, p.Account, p.Cents, p.Ref)
+	_, err = tx.Exec(ctx, insertPayment, p.Account, p.Cents, p.Ref)
 	return err // passing, so tried again
 }
 
@@ -32,8 +46,8 @@ func payInTx(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
 func payInBatch(ctx context.Context, tx pgx.Tx, batch []*consumer.Message) error {
 	accounts, cents, refs := make([]string, len(batch)), make([]int64, len(batch)), make([]string, len(batch))
 	for i, m := range batch {
-		var p payment
-		if err := m.JSON(&p); err != nil {
+		p, err := parsePayment(m)
+		if err != nil {
 			return err // the batch is split until this message is alone
 		}
 		accounts[i], cents[i], refs[i] = p.Account, p.Cents, p.Ref
@@ -48,11 +62,11 @@ func payInBatch(ctx context.Context, tx pgx.Tx, batch []*consumer.Message) error
 
 // payInSQLite is payInTx on database/sql.
 func payInSQLite(ctx context.Context, tx *sql.Tx, m *consumer.Message) error {
-	var p payment
-	if err := m.JSON(&p); err != nil {
+	p, err := parsePayment(m)
+	if err != nil {
 		return err
 	}
-	_, err := tx.ExecContext(ctx, insertPayment, p.Account, p.Cents, p.Ref)
+	_, err = tx.ExecContext(ctx, insertPayment, p.Account, p.Cents, p.Ref)
 	return err
 }
 
@@ -60,11 +74,11 @@ func payInSQLite(ctx context.Context, tx *sql.Tx, m *consumer.Message) error {
 // the insert and the key's commit, the row repeats; a unique column holding m.ID would prevent that.
 func payUnderLease(ledger *pgxpool.Pool) func(context.Context, *consumer.Message) error {
 	return func(ctx context.Context, m *consumer.Message) error {
-		var p payment
-		if err := m.JSON(&p); err != nil {
+		p, err := parsePayment(m)
+		if err != nil {
 			return err
 		}
-		_, err := ledger.Exec(ctx, insertPayment, p.Account, p.Cents, p.Ref)
+		_, err = ledger.Exec(ctx, insertPayment, p.Account, p.Cents, p.Ref)
 		return err
 	}
 }

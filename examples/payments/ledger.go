@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -68,6 +70,7 @@ func connectLedger(ctx context.Context, url string) (*pgxpool.Pool, error) {
 		return nil, fmt.Errorf("-db %s is not a PostgreSQL URL: write postgres://user:password@host/database", redact.URL(url))
 	}
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // works behind PgBouncer too
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 10*time.Second)
 	return pgxpool.NewWithConfig(ctx, config)
 }
 

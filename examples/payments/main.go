@@ -6,6 +6,9 @@
 // often the payment is delivered. The table has no unique constraint.
 //
 //	go run ./examples/payments -broker nats://127.0.0.1:4222 -store postgres://app@127.0.0.1/shop
+//
+// It takes any store and broker by URL, through this module's internal packages. A copy calls
+// the constructors of its own instead, such as postgres.Open and kafka.NewSource.
 package main
 
 import (
@@ -42,7 +45,7 @@ func parseFlags(args []string) (options, error) {
 	flags.StringVar(&o.mode, "mode", "", "tx, batch or lease (default: tx on PostgreSQL, and on SQLite without -db; else lease)")
 	flags.StringVar(&o.name, "name", "payments", "the consumer's name; instances that share it share the work")
 	flags.StringVar(&o.metrics, "metrics", "", "`address`, such as 127.0.0.1:9464, at which to serve /metrics and /ready")
-	flags.IntVar(&o.attempts, "attempts", 10, "tries before a failing payment becomes a dead letter")
+	flags.IntVar(&o.attempts, "attempts", 10, "tries before a failing payment becomes a dead letter; -1 never gives up")
 	flags.DurationVar(&o.lease, "lease", store.DefaultLease, "how soon the store and the broker give up on a dead instance")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -57,6 +60,10 @@ func parseFlags(args []string) (options, error) {
 		return o, errors.New("no store: give -store postgres://user:password@host/database, or see -help")
 	case len(open.List(o.topic)) == 0:
 		return o, errors.New("no topic: give -topic payments")
+	case o.attempts < 1 && o.attempts != retry.Unlimited:
+		return o, fmt.Errorf("-attempts is %d: give 1 or more, or -1 never to give up", o.attempts)
+	case o.lease < store.MinLease:
+		return o, fmt.Errorf("-lease is %v: give at least %v", o.lease, store.MinLease)
 	case o.mode != "" && o.mode != modeTx && o.mode != modeBatch && o.mode != modeLease:
 		return o, fmt.Errorf("unknown -mode %q: use tx, batch or lease", o.mode)
 	}

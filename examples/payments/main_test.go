@@ -20,8 +20,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/retry"
 )
 
 const (
@@ -173,12 +175,22 @@ func TestFlagsThatCannotWorkAreRefusedWithTheCure(t *testing.T) {
 		"give -store":         {},
 		"give -topic":         {"-store", "memory:", "-topic", " , "},
 		"use tx, batch or":    {"-store", "memory:", "-mode", "fast"},
+		"give 1 or more":      {"-store", "memory:", "-attempts", "0"},
+		"-attempts is -2":     {"-store", "memory:", "-attempts", "-2"},
+		"give at least 10ms":  {"-store", "memory:", "-lease", "0"},
 		"give -db":            {"-store", "memory:"},
 		"with transactions":   {"-store", "memory:", "-mode", "tx"},
 		"on PostgreSQL":       {"-store", file, "-mode", "batch"},
 		"app:xxxxx@127.0.0.1": {"-store", "memory:", "-db", "postgres://app:hush@127.0.0.1:port/shop"},
 	} {
 		assert.ErrorContains(t, run(t.Context(), flags), cure)
+	}
+}
+
+func TestJSONThatHoldsNoPaymentIsAPermanentFailure(t *testing.T) {
+	for _, body := range []string{"", "null", "{}", "[]", `{"order":7}`} {
+		_, err := parsePayment(&consumer.Message{Body: []byte(body)})
+		assert.True(t, retry.IsPermanent(err), "%q: %v", body, err)
 	}
 }
 

@@ -35,12 +35,8 @@ type Source struct {
 	NATS *natsgo.Conn
 }
 
-// Broker returns the source that a URL names. It creates nothing on the broker.
-//
-//	nats://[user:password@]host:port[,host:port][?stream=&domain=]   or tls://
-//	kafka://[user:password@]host:port[,host:port]
-//
-// Both also take the settings of [Security].
+// Broker returns the source that a URL names, and creates nothing on the broker. The forms are
+// in docs/command.md.
 func Broker(url string, options BrokerOptions) (*Source, error) {
 	src, err := broker(url, options)
 	if err != nil {

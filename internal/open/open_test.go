@@ -64,7 +64,8 @@ func TestABadURLIsRefusedWithTheCureAndWithoutItsPassword(t *testing.T) {
 		"nats://app:hush@" + closed:                   "server is running",
 		"nats://app:12?hush@" + closed:                "percent-encode",
 		"nats://app:hush@" + closed + "?buckett=keys": `unknown setting ["buckett"]`,
-		"nats://": "no server",
+		"nats://":        "no server",
+		"memory:keys.db": "write sqlite:PATH",
 	} {
 		_, err := open.Store(t.Context(), url, open.StoreOptions{})
 		require.ErrorContains(t, err, cure, url)

@@ -38,17 +38,7 @@ type Backend struct {
 // Close closes the store and its client.
 func (b *Backend) Close() error { return b.close() }
 
-// Store opens the store that a URL names.
-//
-//	postgres://user:password@host:port/database[?schema=&table=]   or postgresql://
-//	redis://[user:password@]host:port[/db][?prefix=&allow_no_aof]  or rediss://
-//	redis+cluster://host:port[?addr=host:port]                     or rediss+cluster://
-//	redis+sentinel://host:port?master_name=NAME[&addr=host:port]   or rediss+sentinel://
-//	nats://host:port[,host:port][?bucket=&domain=]                 or tls://
-//	sqlite:PATH[?table=]
-//	memory:
-//
-// Other settings go to pgx or go-redis, or are those of [Security].
+// Store opens the store that a URL names. The forms are in docs/command.md.
 func Store(ctx context.Context, url string, options StoreOptions) (*Backend, error) {
 	b, err := backend(ctx, url, options)
 	if err != nil {
@@ -72,6 +62,9 @@ func backend(ctx context.Context, url string, options StoreOptions) (*Backend, e
 	case "sqlite":
 		return openSQLite(ctx, a, options)
 	case "memory":
+		if strings.Trim(a.rest, "/") != "" || len(a.settings) > 0 {
+			return nil, errors.New("memory: takes no path and no settings; for keys that outlive the process, write sqlite:PATH")
+		}
 		s := memory.New(memory.Options{Store: options.Store})
 		return &Backend{Store: s, close: s.Close}, nil
 	}
