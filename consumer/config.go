@@ -125,7 +125,7 @@ func (c *Config) identity() *Identity {
 
 func atLeast[N int | time.Duration](field string, value, least N) error {
 	if value < least {
-		return fmt.Errorf("Config.%s is %v: use at least %v, or zero for the default", field, value, least)
+		return fmt.Errorf("the value of Config.%s is %v: use at least %v, or zero for the default", field, value, least)
 	}
 	return nil
 }

@@ -29,8 +29,16 @@ type Context struct {
 type hooked struct {
 	context.Context
 
-	cancel    context.CancelCauseFunc
-	stopTimer context.CancelFunc
+	cancelGuarded context.CancelCauseFunc
+	cancel        context.CancelFunc
+}
+
+func (h *hooked) end() {
+	if h.cancelGuarded != nil {
+		h.cancelGuarded(nil) // which ends a deadline's context under it too
+	} else {
+		h.cancel()
+	}
 }
 
 // Deadline implements [context.Context].
@@ -62,7 +70,7 @@ func (c *Context) End() {
 	defer c.mu.Unlock()
 	c.ended = true
 	if h := c.hooked.Load(); h != nil {
-		h.cancel(nil)
+		h.end()
 	}
 }
 
@@ -75,17 +83,17 @@ func (c *Context) hook() *hooked {
 	if h := c.hooked.Load(); h != nil {
 		return h
 	}
-	h := new(hooked)
+	h := &hooked{Context: c.Parent}
 	if c.Guard != nil {
-		h.Context, h.cancel = c.Guard.Context(c.Parent)
-	} else {
-		h.Context, h.cancel = context.WithCancelCause(c.Parent)
-	}
-	if c.ended {
-		h.cancel(nil)
+		h.Context, h.cancelGuarded = c.Guard.Context(h.Context)
 	}
 	if !c.Until.IsZero() {
-		h.Context, h.stopTimer = context.WithDeadline(h.Context, c.Until) // cancel stops it too
+		h.Context, h.cancel = context.WithDeadline(h.Context, c.Until)
+	} else if c.Guard == nil {
+		h.Context, h.cancel = context.WithCancel(h.Context)
+	}
+	if c.ended {
+		h.end()
 	}
 	c.hooked.Store(h)
 	return h
