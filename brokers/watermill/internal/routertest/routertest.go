@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Patience is how long a test waits for an event, on a loaded machine.
+// Patience is how long a test waits for an event.
 const Patience = time.Minute
 
 // Run starts a router that setUp has given its handlers, and closes it when the test ends.
