@@ -11,6 +11,7 @@ create table "semel_records" (
     fillfactor = 50,
     autovacuum_vacuum_threshold = 100000,
     autovacuum_vacuum_scale_factor = 0.02,
+    autovacuum_vacuum_cost_limit = 4000,
     vacuum_truncate = false
 );
 
