@@ -20,6 +20,7 @@ var errDeadlock = errors.New("deadlock detected")
 // real databases.
 type fakeDB struct {
 	records *memory.Driver
+	maxOpen int
 	begun   atomic.Int32
 	// full fails every commit, while reads and uncommitted writes go on working.
 	full atomic.Bool
@@ -32,7 +33,7 @@ type fakeDB struct {
 }
 
 func (r *rig) database() *fakeDB {
-	return &fakeDB{records: r.records, locks: map[store.ID]*fakeTx{}}
+	return &fakeDB{records: r.records, maxOpen: 3, locks: map[store.ID]*fakeTx{}}
 }
 
 // attach gives the instance transactions, and makes its other swaps respect their locks.
@@ -62,7 +63,7 @@ type fakeConn struct {
 	link *faulty.Driver
 }
 
-func (c fakeConn) MaxOpen() int { return 3 }
+func (c fakeConn) MaxOpen() int { return c.db.maxOpen }
 
 func (c fakeConn) Transient(err error) bool {
 	return errors.Is(err, errDeadlock) || errors.Is(err, faulty.ErrDown)

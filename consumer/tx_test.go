@@ -281,3 +281,22 @@ func TestConsumersOfOneStoreShareItsLimitOfTransactions(t *testing.T) {
 		assert.EqualValues(t, txs.MaxOpen(), open.peak.Load())
 	})
 }
+
+func TestSharedTransactionsUseTheWholePoolOnlyWhenSlow(t *testing.T) {
+	for handlerTime, want := range map[time.Duration]int64{time.Millisecond: 4, time.Second: 15} {
+		bubble(t, func(t *testing.T, r *rig) {
+			db := r.database()
+			db.maxOpen = 15
+			var open gauge
+			r.publishLanes(120, 120)
+			r.tx(db, consumer.Config{Batch: 2}, func(context.Context, *fakeTx, *consumer.Message) error {
+				open.add(1)
+				defer open.add(-1)
+				time.Sleep(handlerTime)
+				return nil
+			})
+			r.settle()
+			assert.Equal(t, want, open.peak.Load())
+		})
+	}
+}

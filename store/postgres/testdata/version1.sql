@@ -1,6 +1,7 @@
 -- Half of each page is kept free, so that a claim's commit finds room beside it
 -- and touches no index. Vacuum is paced by the number of dead rows, which
--- follows the traffic, and hardly by the size of the table.
+-- follows the traffic, and hardly by the size of the table. At its usual cost
+-- limit it falls behind a consumer at full speed.
 create table "semel_records" (
     id       uuid        primary key,
     revision bigint      not null,
