@@ -8,11 +8,12 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/semel-go/semel/internal/faulty"
+	"github.com/semel-go/semel/internal/testenv"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, testenv.IgnoreProxies()...) }
 
 // A rig is one process's Store, with a link to the records that can be broken.
 type rig struct {

@@ -15,13 +15,14 @@ import (
 
 	"github.com/semel-go/semel/brokers/watermill"
 	"github.com/semel-go/semel/brokers/watermill/internal/routertest"
+	"github.com/semel-go/semel/internal/testenv"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
 )
 
 func TestMain(m *testing.M) {
 	// Sarama's metrics start one goroutine for the life of the process.
-	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
+	goleak.VerifyTestMain(m, append(testenv.IgnoreProxies(), goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))...)
 }
 
 var (
