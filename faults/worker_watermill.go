@@ -30,7 +30,7 @@ func (w *worker) route(ctx context.Context) error {
 	}
 	again := middleware.Retry{MaxRetries: retries.Attempts - 1, InitialInterval: retries.Initial, MaxInterval: retries.Max, Multiplier: 2}
 	router.AddMiddleware(poisonQueue, again.Middleware, middleware.Recoverer, semel.Middleware(w.store, semel.Config{Name: w.Name}))
-	router.AddConsumerHandler("pay", w.Name, subscriber, func(m *message.Message) error {
+	router.AddConsumerHandler("pay", w.Name, leftOpen{subscriber}, func(m *message.Message) error {
 		work, _ := store.WorkFrom(m.Context())
 		ctx, cancel := context.WithTimeout(m.Context(), handlerTimeout)
 		defer cancel()
@@ -70,6 +70,36 @@ func (w *worker) subscriber() (*wmnats.Subscriber, error) {
 			SubscribeOptions: []nats.SubOpt{nats.Bind(w.Name, w.Name), nats.ManualAck()},
 		},
 	}, watermill.NopLogger{})
+}
+
+// leftOpen stops a subscriber without closing it, which the end of the process does.
+// watermill-nats closes its channel while its callbacks may still send on it.
+type leftOpen struct{ message.Subscriber }
+
+func (leftOpen) Close() error { return nil }
+
+func (s leftOpen) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	in, err := s.Subscriber.Subscribe(context.WithoutCancel(ctx), topic)
+	if err != nil {
+		return nil, err
+	}
+	out := make(chan *message.Message)
+	go func() {
+		defer close(out)
+		for ctx.Err() == nil {
+			select {
+			case m := <-in:
+				// A closing router still cancels the messages in hand.
+				inHand, cancel := context.WithCancel(m.Context())
+				stop := context.AfterFunc(ctx, cancel)
+				context.AfterFunc(inHand, func() { stop() })
+				m.SetContext(inHand)
+				out <- m
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return out, nil
 }
 
 // poisonTable is a publisher that keeps poisoned messages beside the ledger.
