@@ -35,6 +35,11 @@ func (m *txMode[T]) execute(seats []seat) {
 	case back == nil:
 	case back.kind == interrupted, back.kind == reseated:
 		m.execute(seats) // Some have left, so this ends.
+	case back.kind == tangled:
+		for _, s := range seats {
+			s.inTurn = true
+		}
+		m.execute(seats)
 	case back.kind == notBegun:
 		m.postpone(seats, back.err)
 	case back.culprit >= 0 && (back.kind == handlerFailure || len(seats) == 1):

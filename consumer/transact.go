@@ -22,6 +22,7 @@ type transaction[T any] struct {
 	work []int
 	// slowestHandler is the longest that one call of the handler took.
 	slowestHandler time.Duration
+	crew           crew
 }
 
 // A setback is why a transaction didn't commit.
@@ -43,6 +44,8 @@ const (
 	notBegun
 	// reseated is a key that was written behind one that has to wait.
 	reseated
+	// tangled is a failure among handlers that ran side by side, for which none is blamed.
+	tangled
 	// databaseTrouble is a deadlock, a serialization failure or a lost database.
 	databaseTrouble
 	// handlerFailure is the work's own fault.
@@ -150,7 +153,8 @@ func (t *transaction[T]) assignWork() bool {
 const longEnough = 5 * time.Second
 
 func (t *transaction[T]) handleAll(ctx context.Context) *setback {
-	for i := range t.work {
+	defer t.crew.dismiss()
+	for i := 0; i < len(t.work); {
 		switch stopping := slices.ContainsFunc(t.partitions, (*partition).isStopping); {
 		case i == 0 && stopping:
 			return &setback{kind: interrupted}
@@ -159,9 +163,11 @@ func (t *transaction[T]) handleAll(ctx context.Context) *setback {
 		case i > 0 && (stopping || time.Since(t.start) > longEnough):
 			return t.stopAt(ctx, i)
 		}
-		if back := t.call(ctx, t.work[i:i+1]); back != nil {
+		called, back := t.callNext(ctx, t.work[i:])
+		if back != nil {
 			return back
 		}
+		i += called
 	}
 	return nil
 }
@@ -183,8 +189,7 @@ func (t *transaction[T]) stopAt(ctx context.Context, n int) *setback {
 func (t *transaction[T]) call(ctx context.Context, indexes []int) *setback {
 	jobs, messages := make([]*job, len(indexes)), make([]*Message, len(indexes))
 	for n, i := range indexes {
-		jobs[n] = t.seats[i].job
-		messages[n] = jobs[n].attempt(t.txn.ID(i), t.txn.Answers[i].Reclaimed)
+		jobs[n], messages[n] = t.seats[i].job, t.message(i)
 	}
 	start := time.Now()
 	var damage error
@@ -196,11 +201,7 @@ func (t *transaction[T]) call(ctx context.Context, indexes []int) *setback {
 		return damage
 	}, jobs...)
 
-	took := time.Since(start)
-	t.slowestHandler = max(t.slowestHandler, took)
-	for _, j := range jobs {
-		j.slow = j.slow || took >= t.patience(j)
-	}
+	t.noteDuration(indexes, time.Since(start))
 	if err == nil {
 		return nil
 	}
@@ -212,6 +213,19 @@ func (t *transaction[T]) call(ctx context.Context, indexes []int) *setback {
 	_, timedOut := errors.AsType[*timeoutError](err)
 	ownDoing := timedOut || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
 	return t.setbackFor(indexes, err, !ownDoing && (t.txs.Transient(err) || t.txs.Transient(damage)))
+}
+
+// message returns the handler's copy of seat i's message.
+func (t *transaction[T]) message(i int) *Message {
+	return t.seats[i].attempt(t.txn.ID(i), t.txn.Answers[i].Reclaimed)
+}
+
+func (t *transaction[T]) noteDuration(indexes []int, took time.Duration) {
+	t.slowestHandler = max(t.slowestHandler, took)
+	for _, i := range indexes {
+		j := t.seats[i].job
+		j.slow = j.slow || took >= t.patience(j)
+	}
 }
 
 func (t *transaction[T]) setbackFor(suspects []int, err error, transient bool) *setback {

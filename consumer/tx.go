@@ -19,7 +19,10 @@ type txMode[T any] struct {
 	// together is whether handle takes a transaction's messages in one call.
 	together bool
 	workers  *workers
+	// mostOpen is how many transactions may be open at once.
+	mostOpen int
 
+	habit      habit
 	duplicates duplicateRate
 	// slowest is the longest that a handler has taken in a transaction that committed.
 	slowest atomic.Int64
@@ -38,8 +41,10 @@ const (
 )
 
 func newTxMode[T any](e *engine, txs *store.TxStore[T], together bool, handle func(context.Context, T, []*Message) error) *txMode[T] {
-	size := min(e.cfg.Concurrency, txs.MaxOpen())
-	return &txMode[T]{engine: e, txs: txs, handle: handle, together: together, workers: newWorkers(size)}
+	return &txMode[T]{
+		engine: e, txs: txs, handle: handle, together: together,
+		workers: newWorkers(e.cfg.Concurrency), mostOpen: min(e.cfg.Concurrency, txs.MaxOpen()),
+	}
 }
 
 // txHistory is what transactions have found out about a job.
@@ -48,6 +53,8 @@ type txHistory struct {
 	sifted bool
 	// solo marks a job that must have a transaction to itself.
 	solo bool
+	// inTurn marks a job whose handler must not run beside another in its transaction.
+	inTurn bool
 	// slow marks a job whose handler outlasted the server's patience.
 	slow bool
 	// troubles counts the deadlocks and the like that it met in a row, by itself.
@@ -128,7 +135,7 @@ func (m *txMode[T]) withdraw(t *turn) bool {
 // hire starts up to n more workers. The caller holds the queue's mutex.
 func (m *txMode[T]) hire(n int) {
 	if m.working == 0 {
-		m.allowed = int(m.workers.size)
+		m.allowed = m.mostOpen
 		if m.cfg.Batch > 1 {
 			m.allowed = min(m.allowed, fewBatches)
 		}
@@ -142,7 +149,7 @@ func (m *txMode[T]) hire(n int) {
 func (m *txMode[T]) allowMore() {
 	m.queueMu.Lock()
 	defer m.queueMu.Unlock()
-	m.allowed = min(2*m.allowed, int(m.workers.size))
+	m.allowed = min(2*m.allowed, m.mostOpen)
 	m.hire(len(m.queue))
 }
 
@@ -190,6 +197,10 @@ func (m *txMode[T]) gather() (turns []*turn, seats []seat) {
 	}
 	if len(turns) == 0 {
 		m.working--
+	}
+	if m.habit.isSingleStatement() {
+		// Neighbours from different lanes can run side by side.
+		slices.SortStableFunc(seats, func(a, b seat) int { return a.index - b.index })
 	}
 	return turns, seats
 }

@@ -43,6 +43,11 @@ func (w *workers) acquire(ctx context.Context, n int64) bool {
 	return true
 }
 
+// borrow takes one more worker for a caller that has some, if one is idle.
+func (w *workers) borrow() bool { return w.slots.TryAcquire(1) }
+
+func (w *workers) giveBack(borrowed int) { w.slots.Release(int64(borrowed)) }
+
 func (w *workers) release(n int64) {
 	process.Release(1)
 	w.slots.Release(n)

@@ -168,3 +168,16 @@ type DriverTx[T any] interface {
 	// handler left it in. After Commit it does nothing.
 	Rollback(ctx context.Context)
 }
+
+// A PipelinedTx is a DriverTx in which work that makes a single statement can run
+// concurrently and share round trips, with the effect of running in turn.
+type PipelinedTx[T any] interface {
+	// Pipelinable reports whether a pipelined handle would have served for all that
+	// was done through Handle since the last call.
+	Pipelinable() bool
+
+	// Pipelined returns a handle for one piece of work, which calls done when it ends.
+	// Until all such work has ended, the transaction has no other use. If the work
+	// goes beyond its one statement, that fails, and so does Intact.
+	Pipelined() (tx T, done func())
+}

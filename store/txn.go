@@ -79,6 +79,12 @@ func (x *Txn[T]) ID(i int) ID { return x.keys[i].claim.id }
 // Handle returns the transaction, for the work to write in.
 func (x *Txn[T]) Handle() T { return x.tx.Handle() }
 
+// Pipeline returns the driver's way to run work concurrently, or nil if it has none.
+func (x *Txn[T]) Pipeline() PipelinedTx[T] {
+	pipeline, _ := x.tx.(PipelinedTx[T])
+	return pipeline
+}
+
 // Intact returns [ErrTxSpoiled] if the work aborted the transaction, ended it or
 // left rows open. Call it after each piece of work.
 func (x *Txn[T]) Intact(ctx context.Context) error { return x.tx.Intact(ctx) }

@@ -51,7 +51,7 @@ func TestPlansMadeOnATinyTableReadOnlyTheirOwnRows(t *testing.T) {
 	exec(t, db, "alter table semel_records set (autovacuum_enabled = false)")
 	exec(t, db, "vacuum analyze semel_records")
 	rowsRead := func() int {
-		tx, err := pgxDriver{db.driver}.Begin(t.Context(), time.Minute)
+		tx, err := pgxDriver{driver: db.driver}.Begin(t.Context(), time.Minute)
 		require.NoError(t, err)
 		defer tx.Rollback(t.Context())
 		land(t, tx.Swap, newWrites(1, time.Hour))
@@ -88,7 +88,7 @@ func TestCommitOfAClaimTouchesNoIndex(t *testing.T) {
 		for i := range writes {
 			writes[i].Keep = keeps[1]
 		}
-		tx, err := pgxDriver{db.driver}.Begin(t.Context(), time.Minute)
+		tx, err := pgxDriver{driver: db.driver}.Begin(t.Context(), time.Minute)
 		require.NoError(t, err)
 		land(t, tx.Swap, writes)
 		assert.Greater(t, counted(t, tx.Handle(), "tuples_hot_updated", "semel_records"), 180)

@@ -17,6 +17,8 @@ type handle struct {
 	// savepoint is empty for the transaction itself.
 	savepoint string
 	finished  bool
+	// rider is set for a handler that runs beside others.
+	rider *rider
 }
 
 // lent is a connection for as long as handlers may use it.
@@ -31,11 +33,19 @@ type lent struct {
 	savepoints int
 	// plain is pgx's own view of the transaction, which large objects need.
 	plain pgx.Tx
+
+	// convoy is nil until handlers run side by side.
+	convoy *convoy
+	// uses counts a handler's calls, and fitting those that a convoy would have taken.
+	uses, fitting int
 }
 
 func lend(conn *pgx.Conn) *handle { return &handle{lent: &lent{pipeline: pipeline{conn}}} }
 
 func (l *lent) check() (sure bool, err error) {
+	if l.convoy != nil && l.convoy.broken != nil {
+		return true, l.convoy.broken
+	}
 	sure, err = l.pipeline.check()
 	return sure || !l.guarded, cmp.Or(l.spoiled, err)
 }
@@ -61,9 +71,12 @@ func (h *handle) usable() error {
 	switch {
 	case h.returned.Load() || h.finished:
 		return pgx.ErrTxClosed
+	case h.rider != nil:
+		return h.rider.convoy.breakUp()
 	case h.conn.PgConn().TxStatus() == 'I':
 		return errEnded
 	}
+	h.uses++
 	return nil
 }
 
@@ -76,6 +89,9 @@ func (h *handle) admit(ctx context.Context, sql string) error {
 }
 
 func (h *handle) Begin(ctx context.Context) (pgx.Tx, error) {
+	if err := h.usable(); err != nil {
+		return nil, err
+	}
 	h.savepoints++
 	nested := &handle{lent: h.lent, savepoint: fmt.Sprint("semel_nested_", h.savepoints)}
 	if _, err := h.Exec(ctx, "savepoint "+nested.savepoint); err != nil {
@@ -102,8 +118,14 @@ func (h *handle) finish(ctx context.Context, command string) error {
 }
 
 func (h *handle) Exec(ctx context.Context, sql string, arguments ...any) (pgconn.CommandTag, error) {
+	if h.rider != nil && !h.returned.Load() {
+		return h.rider.exec(ctx, sql, arguments)
+	}
 	if err := h.admit(ctx, sql); err != nil {
 		return pgconn.CommandTag{}, err
+	}
+	if fitsConvoy(sql, arguments) {
+		h.fitting++
 	}
 	return h.conn.Exec(ctx, sql, arguments...)
 }
@@ -166,6 +188,10 @@ func (h *handle) LargeObjects() pgx.LargeObjects {
 // Conn gives away a connection on which anything may be run, so the guard goes up first. While
 // rows are open it can't, and a caller that wants to run something has to close those first.
 func (h *handle) Conn() *pgx.Conn {
+	if h.rider != nil {
+		h.rider.stepAside()
+		h.rider = nil
+	}
 	if h.usable() == nil && !h.guarded && !h.conn.PgConn().IsBusy() {
 		ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 		defer cancel()

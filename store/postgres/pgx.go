@@ -10,7 +10,10 @@ import (
 )
 
 // pgxDriver is the store.TxDriver for pgx.Tx.
-type pgxDriver struct{ *driver }
+type pgxDriver struct {
+	*driver
+	convoys bool
+}
 
 func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.DriverTx[pgx.Tx], error) {
 	pooled, err := d.shared.Acquire(ctx)
@@ -24,7 +27,7 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 	if d.isolation != "" {
 		begin += " isolation level " + string(d.isolation)
 	}
-	return &transaction[pgx.Tx]{
+	t := &transaction[pgx.Tx]{
 		sql: &d.sql, session: h, handle: h, before: begin, idleLimit: idleLimit,
 		commit: func(ctx context.Context) error {
 			if _, err := h.check(); err != nil {
@@ -40,7 +43,32 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 			rollBack(ctx, conn)
 			pooled.Release()
 		},
-	}, nil
+	}
+	if !d.convoys {
+		return t, nil
+	}
+	return pipelinedTx{t, h.lent}, nil
+}
+
+// pipelinedTx is the store.PipelinedTx, for handlers that make one Exec.
+type pipelinedTx struct {
+	*transaction[pgx.Tx]
+	lent *lent
+}
+
+func (t pipelinedTx) Pipelinable() bool {
+	l := t.lent
+	fits := l.uses <= 1 && l.uses == l.fitting
+	l.uses, l.fitting = 0, 0
+	return fits
+}
+
+func (t pipelinedTx) Pipelined() (tx pgx.Tx, done func()) {
+	if t.lent.convoy == nil {
+		t.lent.convoy = newConvoy(t.lent.conn)
+	}
+	r := &rider{convoy: t.lent.convoy}
+	return &handle{lent: t.lent, rider: r}, r.leave
 }
 
 func (d pgxDriver) Join(ctx context.Context, tx pgx.Tx) (store.DriverTx[pgx.Tx], error) {

@@ -150,7 +150,8 @@ func start(ctx context.Context, config *pgxpool.Config, opts []Options, share fu
 	}
 	d.sql = newStatements(d.table.String())
 
-	db := &DB{TxStore: store.NewTx(store.New(d, options.Store), pgxDriver{d}), driver: d, inspect: options.Inspect}
+	transactions := pgxDriver{driver: d, convoys: convoysSuit(config.ConnConfig)}
+	db := &DB{TxStore: store.NewTx(store.New(d, options.Store), transactions), driver: d, inspect: options.Inspect}
 	if !options.Inspect {
 		if err := db.Verify(ctx); err != nil {
 			return nil, errors.Join(err, db.Close())

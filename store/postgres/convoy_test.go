@@ -1,0 +1,183 @@
+package postgres
+
+import (
+	"context"
+	sqldriver "database/sql/driver"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/tracelog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/testenv"
+)
+
+// Enough for the engine to learn the handler's habit, and then act on it.
+const convoyCount, convoyLanes = 1200, 40
+
+type txHandler = func(context.Context, pgx.Tx, *consumer.Message) error
+
+func inConvoy(tx pgx.Tx) bool { return tx.(*handle).rider != nil }
+
+// countRiders runs handler in shared transactions, and returns how many of its calls were in a convoy.
+func countRiders(t *testing.T, db *DB, config consumer.Config, handler txHandler) int {
+	t.Helper()
+	var riders, runs atomic.Int32
+	config.Batch = 256
+	consume(t, payments(convoyCount, convoyLanes), config, consumer.Tx(db, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+		if runs.Add(1); inConvoy(tx) {
+			riders.Add(1)
+		}
+		return handler(ctx, tx, m)
+	}))
+	requireLedger(t, db, convoyCount, convoyLanes)
+	require.EqualValues(t, convoyCount, runs.Load())
+	return int(riders.Load())
+}
+
+func TestSingleStatementsTravelTogetherAndGetTheirOwnResults(t *testing.T) {
+	t.Parallel()
+	eachRoute(t, func(t *testing.T, url string) {
+		db := withLedger(t, url, Options{})
+		exec(t, db, "create table copies (n int)")
+		const statement = `with booked as (insert into ledger (ref) values (@ref)) insert into copies select generate_series(1, @ref % 3)`
+		assert.Positive(t, countRiders(t, db, consumer.Config{}, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+			tag, err := tx.Exec(ctx, statement, pgx.NamedArgs{"ref": refOf(m)})
+			assert.EqualValues(t, refOf(m)%3, tag.RowsAffected())
+			return err
+		}))
+	})
+}
+
+func TestHandlersInAConvoyCanShareAMutexAndKeepToConcurrency(t *testing.T) {
+	t.Parallel()
+	const concurrency = 12
+	var mu sync.Mutex
+	var running atomic.Int32
+	db := withLedger(t, testenv.Postgres(t), Options{})
+	assert.Positive(t, countRiders(t, db, consumer.Config{Concurrency: concurrency}, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+		assert.LessOrEqual(t, int(running.Add(1)), concurrency)
+		defer running.Add(-1)
+		mu.Lock()
+		defer mu.Unlock()
+		return book(ctx, tx, m)
+	}))
+}
+
+func TestHandlersThatAConvoyWouldChangeRunInTurn(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		configure func(*pgx.ConnConfig)
+		handler   txHandler
+	}{
+		"two statements": {handler: func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+			return errors.Join(book(ctx, tx, m), execOn(ctx, tx, "select 1"))
+		}},
+		"a query": {handler: func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+			return tx.QueryRow(ctx, insertRef+" returning seq", refOf(m)).Scan(new(int))
+		}},
+		"a mode of its own": {handler: func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+			return execOn(ctx, tx, insertRef, pgx.QueryExecModeExec, refOf(m))
+		}},
+		"a tracer": {handler: book, configure: func(c *pgx.ConnConfig) { c.Tracer = &tracelog.TraceLog{LogLevel: tracelog.LogLevelNone} }},
+		"the simple protocol": {handler: book, configure: func(c *pgx.ConnConfig) {
+			c.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config, err := pgxpool.ParseConfig(testenv.Postgres(t))
+			require.NoError(t, err)
+			if c.configure != nil {
+				c.configure(config.ConnConfig)
+			}
+			pool, err := pgxpool.NewWithConfig(t.Context(), config)
+			require.NoError(t, err)
+			defer pool.Close()
+			db, err := New(t.Context(), pool)
+			require.NoError(t, err)
+			defer db.Close()
+			exec(t, db, "create table ledger (seq bigserial, ref int)")
+			assert.Zero(t, countRiders(t, db, consumer.Config{}, c.handler))
+		})
+	}
+}
+
+func execOn(ctx context.Context, tx pgx.Tx, sql string, arguments ...any) error {
+	_, err := tx.Exec(ctx, sql, arguments...)
+	return err
+}
+
+type panicsWhenSent struct{}
+
+func (panicsWhenSent) Value() (sqldriver.Value, error) { panic("out of range") }
+
+func TestASurpriseInAConvoyCostsNoOtherMessageAnything(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		surprise txHandler
+		letters  int
+	}{
+		"a second statement, whose error is ignored": {surprise: func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+			_ = execOn(ctx, tx, "select 1")
+			_ = book(ctx, tx, m)
+			return nil
+		}},
+		"a savepoint": {surprise: func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+			return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return book(ctx, tx, m) })
+		}},
+		"the bare connection": {surprise: func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+			_, err := tx.Conn().Exec(ctx, insertRef, refOf(m))
+			return err
+		}},
+		"a commit on the bare connection": {letters: 1, surprise: func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+			_ = book(ctx, tx, m)
+			_, _ = tx.Conn().Exec(ctx, "commit")
+			return nil
+		}},
+		"a failed statement, whose error is ignored": {letters: 1, surprise: func(ctx context.Context, tx pgx.Tx, _ *consumer.Message) error {
+			_ = execOn(ctx, tx, "select 1/$1::int", 0)
+			return nil
+		}},
+		"an error after its statement": {letters: 1, surprise: func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+			return errors.Join(book(ctx, tx, m), errors.New("declined"))
+		}},
+		"an argument that panics": {letters: 1, surprise: func(ctx context.Context, tx pgx.Tx, _ *consumer.Message) error {
+			return execOn(ctx, tx, insertRef, panicsWhenSent{})
+		}},
+		"a statement that outlasts its context": {letters: 1, surprise: func(ctx context.Context, tx pgx.Tx, _ *consumer.Message) error {
+			ctx, cancel := context.WithTimeout(ctx, swapWait/4)
+			defer cancel()
+			return execOn(ctx, tx, "select pg_sleep($1)", 0.4)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db, broker := withLedger(t, testenv.Postgres(t), Options{}), payments(convoyCount, convoyLanes)
+			var chosen atomic.Pointer[string]
+			consume(t, broker, consumer.Config{Batch: 256}, consumer.Tx(db, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+				if inConvoy(tx) {
+					chosen.CompareAndSwap(nil, &m.Key)
+				}
+				if key := chosen.Load(); key != nil && *key == m.Key {
+					return c.surprise(ctx, tx, m)
+				}
+				assert.Equal(t, 1, m.Attempt)
+				return book(ctx, tx, m)
+			}))
+			require.NotNil(t, chosen.Load())
+			requireLedger(t, db, convoyCount-c.letters, convoyLanes)
+			require.Len(t, broker.Letters(), c.letters)
+			for _, letter := range broker.Letters() {
+				assert.Equal(t, *chosen.Load(), letter.Message.Key)
+				assert.Equal(t, 2, letter.Attempts)
+			}
+		})
+	}
+}
