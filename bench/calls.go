@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log"
+	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -67,6 +69,7 @@ func (t *trial) openCallee(ctx context.Context) (callFunc, message.HandlerFunc, 
 	}
 	if t.store == onMemory && t.route != viaDo {
 		repository, err := middleware.NewMapExpiringKeyRepository(time.Minute)
+		t.later(func(context.Context) error { return empty(repository) })
 		deduplicator := &middleware.Deduplicator{
 			KeyFactory: middleware.NewMessageHasherFromMetadataField(byhand.KeyHeader), Repository: repository, Timeout: time.Minute,
 		}
@@ -74,6 +77,21 @@ func (t *trial) openCallee(ctx context.Context) (callFunc, message.HandlerFunc, 
 	}
 	guard, err := t.openGuard(ctx)
 	return t.guarded(guard), byhand.Middleware(guard)(t.watermillHandler(byhand.ExecFrom)), err
+}
+
+// empty drops the keys of Watermill's repository, which can't be closed. The garbage
+// collector would otherwise mark them in every later run, on either side's time.
+func empty(repository middleware.ExpiringKeyRepository) error {
+	fields := reflect.ValueOf(repository).Elem()
+	mu, tags := fields.FieldByName("mu"), fields.FieldByName("tags")
+	if !mu.IsValid() || !tags.IsValid() || mu.Type() != reflect.TypeFor[*sync.Mutex]() {
+		return errors.New("the fields of Watermill's repository have changed")
+	}
+	lock := (*sync.Mutex)(mu.UnsafePointer())
+	lock.Lock()
+	defer lock.Unlock()
+	reflect.NewAt(tags.Type(), tags.Addr().UnsafePointer()).Elem().SetZero()
+	return nil
 }
 
 func (t *trial) guarded(guard byhand.Guard) callFunc {
