@@ -22,8 +22,7 @@ type Claim struct {
 	// Fixed once the key is acquired.
 	fence uint64
 	history
-
-	slot int // one past its index in the keeper, or zero; guarded by the keeper's mutex
+	perch *perch
 
 	mu       sync.Mutex
 	revision Revision
@@ -31,6 +30,8 @@ type Claim struct {
 	// renewed is when the latest confirmed write was sent.
 	renewed  time.Time
 	renewing bool
+	// shared is set once the keeper has taken the claim for a renewal.
+	shared bool
 	// ending is set once a commit or a release is under way.
 	ending bool
 	lost   bool
@@ -84,6 +85,19 @@ func (c *Claim) tick() time.Duration { return c.lease / 12 }
 
 func (c *Claim) overdue(elapsed time.Duration) bool { return elapsed >= c.lease-c.tick() }
 
+// startRenewal reports whether one is due. It also marks an overdue claim as lost.
+func (c *Claim) startRenewal(now time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	elapsed := now.Sub(c.renewed)
+	if !c.ending && c.overdue(elapsed) {
+		c.loseLocked()
+	}
+	renew := !c.renewing && elapsed > c.lease/3-c.tick()
+	c.renewing, c.shared = c.renewing || renew, c.shared || renew
+	return renew
+}
+
 func (c *Claim) lose() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -101,15 +115,14 @@ func (c *Claim) loseLocked() {
 	c.store.options.Observer.Observe(observe.Event{Kind: observe.LeaseLost, Count: 1})
 }
 
-// start sets t up to change the claim's record, as it was last written.
+// start sets a new transition up to change the claim's record, as it was last written.
 func (c *Claim) start(t *transition, rule rule, detail []byte) *transition {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t.claim, t.rule, t.detail = c, rule, detail
-	t.seen = view{revision: c.revision, record: record{
-		state: StateClaimed, alone: c.alone, fence: c.fence, holder: c.holder, lease: c.lease,
-		fingerprint: c.fingerprint, history: c.history, scope: c.scope, detail: c.store.instance,
-	}}
+	v := &t.seen
+	v.revision, v.state, v.alone, v.fence, v.holder, v.lease = c.revision, StateClaimed, c.alone, c.fence, c.holder, c.lease
+	v.fingerprint, v.history, v.scope, v.detail = c.fingerprint, c.history, c.scope, c.store.instance
 	return t
 }
 
@@ -134,4 +147,15 @@ func (c *Claim) extended(t *transition) (gone bool) {
 		c.loseLocked()
 	}
 	return gone
+}
+
+// The claims of [Do] never reach its caller, so it reuses them.
+var spareClaims = sync.Pool{New: func() any { return new(Claim) }}
+
+// recycle is for a claim that has ended, or was never acquired.
+func (c *Claim) recycle() {
+	if !c.shared {
+		*c = Claim{}
+		spareClaims.Put(c)
+	}
 }

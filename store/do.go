@@ -33,20 +33,22 @@ type Result[R any] struct {
 //     but its value can't be replayed. The call that ran it still gets the value.
 //   - the store's, during an outage
 func Do[R any](ctx context.Context, backend Backend, call Call, work func(context.Context) (R, error)) (Result[R], error) {
-	c := &cycle{store: backend.Core(), call: call}
-	req, err := call.request()
-	if err != nil {
+	c := &cycle{store: backend.Core(), call: &call}
+	var req Request
+	if err := call.fill(&req); err != nil {
 		return Result[R]{}, err
 	}
-	answer, err := c.store.Claim(ctx, req)
+	claim := spareClaims.Get().(*Claim)
+	answer, err := c.store.claim(ctx, claim, &req)
 	if err != nil {
 		return Result[R]{}, err
 	}
 	if answer.Status != Acquired {
+		claim.recycle()
 		return replay[R](c, &answer)
 	}
 
-	claim, failure := answer.Claim, errPanicked
+	failure := errPanicked
 	defer func() {
 		if failure != nil {
 			c.report(observe.Failed, 0)
@@ -58,7 +60,9 @@ func Do[R any](ctx context.Context, backend Backend, call Call, work func(contex
 	if failure != nil {
 		return Result[R]{Value: value}, failure
 	}
-	return commit(ctx, c, claim, value)
+	result, err := commit(ctx, c, claim, value)
+	claim.recycle()
+	return result, err
 }
 
 func commit[R any](ctx context.Context, c *cycle, claim *Claim, value R) (Result[R], error) {

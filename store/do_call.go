@@ -37,10 +37,11 @@ type Origin struct {
 	Key observe.KeyOrigin
 }
 
-func (c *Call) request() (req Request, err error) {
-	req = Request{Scope: c.Scope, Key: c.Key, Lease: c.Lease, Retention: c.Retention}
+// fill makes req the request for the call's key.
+func (c *Call) fill(req *Request) (err error) {
+	req.Scope, req.Key, req.Lease, req.Retention = c.Scope, c.Key, c.Lease, c.Retention
 	if err := c.Fingerprint.Validate(); err != nil {
-		return Request{}, err
+		return err
 	}
 	switch payload := c.Payload.(type) {
 	case nil:
@@ -54,7 +55,7 @@ func (c *Call) request() (req Request, err error) {
 	default:
 		req.Fingerprint, err = c.Fingerprint.Value(payload)
 	}
-	return req, err
+	return err
 }
 
 // errPanicked stands for the error of work that never returned.
@@ -63,10 +64,13 @@ var errPanicked = errors.New("the work panicked")
 // A cycle is one call on its way through a store.
 type cycle struct {
 	store *Store
-	call  Call
+	call  *Call
 }
 
 func (c *cycle) report(outcome observe.Outcome, age time.Duration) {
+	if c.store.unobserved() {
+		return
+	}
 	c.store.options.Observer.Observe(observe.Event{
 		Kind: observe.Message, Consumer: c.call.Scope.Name, Outcome: outcome, Duration: age,
 		KeyOrigin: cmp.Or(c.call.Origin.Key, observe.KeyConfigured),
@@ -76,8 +80,7 @@ func (c *cycle) report(outcome observe.Outcome, age time.Duration) {
 // attempt runs work before the observer's eyes, and then ends its context.
 func attempt[R any](ctx *workContext, c *cycle, work func(context.Context) (R, error)) (value R, err error) {
 	defer ctx.End()
-	observer := c.store.options.Observer
-	if _, unobserved := observer.(observe.Nop); unobserved {
+	if c.store.unobserved() {
 		return work(ctx)
 	}
 	origin := c.call.Origin
@@ -85,7 +88,7 @@ func attempt[R any](ctx *workContext, c *cycle, work func(context.Context) (R, e
 	if origin.Headers != nil {
 		description.Messages = []observe.Carrier{origin.Headers}
 	}
-	observed, finish := observer.StartAttempt(ctx, description)
+	observed, finish := c.store.options.Observer.StartAttempt(ctx, description)
 	err = errPanicked
 	defer func() { finish(err) }()
 	return work(observed)

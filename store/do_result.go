@@ -43,9 +43,13 @@ func encodeBytes(value []byte) []byte {
 }
 
 // encodeJSON takes a copy, whose address lets methods with a pointer receiver count.
-func encodeJSON[R any](value R) ([]byte, error) {
-	data, err := canon.Marshal(&value)
-	if err != nil {
+func encodeJSON[R any](value R) (data []byte, err error) {
+	defer func() {
+		if cause := recover(); cause != nil { // The key has to be committed all the same.
+			data, err = []byte{resultLost}, fmt.Errorf("%w: encoding it panicked: %v", ErrResultLost, cause)
+		}
+	}()
+	if data, err = canon.Marshal(&value); err != nil {
 		return []byte{resultLost}, fmt.Errorf("%w: %w", ErrResultLost, err)
 	}
 	return slices.Concat([]byte{resultJSON}, data), nil

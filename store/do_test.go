@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"math"
@@ -121,11 +122,20 @@ func TestDoRefusesABadCallBeforeTheWork(t *testing.T) {
 	}
 }
 
+type panicsAsJSON struct{}
+
+func (panicsAsJSON) MarshalJSON() ([]byte, error) { panic("out of range") }
+
 func TestDoNeverRepeatsWorkWhoseResultItCannotKeep(t *testing.T) {
-	for want, value := range map[error]any{
-		store.ErrResultTooLarge: make([]byte, store.MaxResultSize),
-		store.ErrResultLost:     "not UTF-8: \xff",
+	for _, c := range []struct {
+		want  error
+		value any
+	}{
+		{store.ErrResultTooLarge, make([]byte, store.MaxResultSize)},
+		{store.ErrResultLost, "not UTF-8: \xff"},
+		{store.ErrResultLost, panicsAsJSON{}},
 	} {
+		want, value := c.want, c.value
 		s := doStore(t, memory.NewDriver(), nil)
 		first, err := doReturn(t, s, doCall, value)
 		require.ErrorIs(t, err, want)
@@ -273,4 +283,31 @@ func TestDoReportsToTheObserver(t *testing.T) {
 	assert.Equal(t, []error{io.EOF, nil}, seen.errs)
 	assert.Equal(t, "shop", seen.attempts[0].Consumer)
 	assert.Equal(t, "00-1", seen.attempts[0].Messages[0].Get("traceparent"))
+}
+
+func TestCallsOfAnyLengthKeepTheirOwnKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := memory.New()
+		defer s.Close()
+		var callers sync.WaitGroup
+		for caller := range 20 {
+			callers.Go(func() {
+				for n := range 50 {
+					call := store.Call{Key: fmt.Sprint(caller, "/", n), Lease: 12 * time.Second}
+					var kept context.Context
+					_, err := store.Do(t.Context(), s, call, func(ctx context.Context) (int, error) {
+						kept = ctx
+						// Whole seconds, so that calls end just as the keeper looks at them.
+						time.Sleep(time.Duration(caller*n%17) * time.Second)
+						answer, err := s.Claim(t.Context(), store.Request{Key: call.Key})
+						assert.Equal(t, store.Busy, answer.Status)
+						return n, err
+					})
+					assert.NoError(t, err)
+					assert.Equal(t, context.Canceled, context.Cause(kept))
+				}
+			})
+		}
+		callers.Wait()
+	})
 }

@@ -23,12 +23,12 @@ func DoTx[T, R any](
 	ctx context.Context, backend TxBackend[T], call Call, work func(ctx context.Context, tx T) (R, error),
 ) (Result[R], error) {
 	s := backend.Transactions()
-	req, err := call.request()
-	if err != nil {
+	var req Request
+	if err := call.fill(&req); err != nil {
 		return Result[R]{}, err
 	}
 	for tries := 1; ; tries++ {
-		run := txCycle[T, R]{cycle: cycle{s.Store, call}, transient: s.Transient}
+		run := txCycle[T, R]{cycle: cycle{s.Store, &call}, transient: s.Transient}
 		result, err := run.do(ctx, work, func() (*Txn[T], error) { return s.Begin(ctx, req) })
 		if !run.troubled || tries == maxTxTries || !pause.For(ctx, pause.After(tries)) {
 			return result, err
@@ -43,11 +43,11 @@ func DoInTx[T, R any](
 	ctx context.Context, backend TxBackend[T], tx T, call Call, work func(ctx context.Context, tx T) (R, error),
 ) (Result[R], error) {
 	s := backend.Transactions()
-	req, err := call.request()
-	if err != nil {
+	var req Request
+	if err := call.fill(&req); err != nil {
 		return Result[R]{}, err
 	}
-	run := txCycle[T, R]{cycle: cycle{s.Store, call}, transient: s.Transient}
+	run := txCycle[T, R]{cycle: cycle{s.Store, &call}, transient: s.Transient}
 	return run.do(ctx, work, func() (*Txn[T], error) { return s.Join(ctx, tx, req) })
 }
 

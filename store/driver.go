@@ -119,7 +119,7 @@ type Driver interface {
 // to share, so a Store calls it directly, from any number of goroutines.
 type LocalDriver interface {
 	Driver
-	// SwapOne is Swap for a single write.
+	// SwapOne is Swap for a single write, whose Data it must not keep.
 	SwapOne(Write) Swapped
 }
 

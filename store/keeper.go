@@ -2,7 +2,9 @@ package store
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -10,44 +12,73 @@ import (
 // can't renew. One timer serves them all, so a quick claim costs no timer.
 type keeper struct {
 	store *Store
+	// vacant has perches to reuse, so that claims on different cores share no memory.
+	vacant sync.Pool
+	// wakeAt is nil while the timer isn't set. It is written under the mutex.
+	wakeAt atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
-	claims  []*Claim
+	perches []*perch
 	timer   *time.Timer
-	wakeAt  time.Time // zero while the timer isn't set
 	stopped bool
 }
 
+// A perch is a place where the keeper looks for a claim.
+type perch struct {
+	atomic.Pointer[Claim]
+	_ [56]byte // for a cache line of its own
+}
+
+// closedPerch fills a perch while the keeper looks at its claim, and for good if it had none.
+var closedPerch = new(Claim)
+
 func (k *keeper) add(c *Claim) {
+	due := c.renewed.Add(c.tick())
+	c.perch, _ = k.vacant.Get().(*perch)
+	seated := c.perch != nil && c.perch.CompareAndSwap(nil, c)
+	if seated && k.wakesBy(due) {
+		return
+	}
+
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.stopped {
 		c.lose()
 		return
 	}
-	k.claims = append(k.claims, c)
-	c.slot = len(k.claims)
-	k.wakeBy(c.renewed.Add(c.tick()))
+	if !seated {
+		c.perch = new(perch)
+		c.perch.Store(c)
+		k.perches = append(k.perches, c.perch)
+	}
+	k.wakeBy(due)
 }
 
 func (k *keeper) remove(c *Claim) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if c.slot == 0 {
+	if c.perch == nil {
 		return
 	}
-	last := len(k.claims) - 1
-	moved := k.claims[last]
-	k.claims[c.slot-1], moved.slot = moved, c.slot
-	k.claims[last], c.slot = nil, 0
-	k.claims = k.claims[:last]
+	left := c.perch.CompareAndSwap(c, nil)
+	if !left {
+		k.mu.Lock() // The keeper may be looking at it.
+		left = c.perch.CompareAndSwap(c, nil)
+		k.mu.Unlock()
+	}
+	if left {
+		k.vacant.Put(c.perch)
+	}
+}
+
+func (k *keeper) wakesBy(when time.Time) bool {
+	wakeAt := k.wakeAt.Load()
+	return wakeAt != nil && !when.Before(*wakeAt)
 }
 
 func (k *keeper) wakeBy(when time.Time) {
-	if !k.wakeAt.IsZero() && !when.Before(k.wakeAt) {
+	if k.wakesBy(when) {
 		return
 	}
-	k.wakeAt = when
+	k.wakeAt.Store(new(when))
 	if k.timer == nil {
 		k.timer = time.AfterFunc(time.Until(when), k.wake)
 	} else {
@@ -80,26 +111,24 @@ func (k *keeper) wake() {
 func (k *keeper) inspect() (due []*transition, tick time.Duration) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.wakeAt = time.Time{}
-	if len(k.claims) == 0 {
-		return nil, 0
-	}
+	// A claim that is seated too late to be seen below finds this, and sets the timer itself.
+	k.wakeAt.Store(nil)
 	now, tick := time.Now(), Forever
-	for _, c := range k.claims {
-		tick = min(tick, c.tick())
-		c.mu.Lock()
-		elapsed := now.Sub(c.renewed)
-		if !c.ending && c.overdue(elapsed) {
-			c.loseLocked()
+	k.perches = slices.DeleteFunc(k.perches, func(p *perch) bool {
+		c := p.Swap(closedPerch)
+		if c == nil {
+			return true
 		}
-		renew := !c.renewing && elapsed > c.lease/3-c.tick()
-		c.renewing = c.renewing || renew
-		c.mu.Unlock()
-		if renew {
+		defer p.Store(c)
+		tick = min(tick, c.tick())
+		if c.startRenewal(now) {
 			due = append(due, c.start(new(transition), extendRule, nil))
 		}
+		return false
+	})
+	if tick != Forever {
+		k.wakeBy(now.Add(tick))
 	}
-	k.wakeBy(now.Add(tick))
 	return due, tick
 }
 
@@ -109,9 +138,11 @@ func (k *keeper) stop() {
 	if k.timer != nil {
 		k.timer.Stop()
 	}
-	for _, c := range k.claims {
-		c.slot = 0
-		c.lose()
+	k.wakeAt.Store(nil)
+	for _, p := range k.perches {
+		if c := p.Swap(closedPerch); c != nil {
+			c.lose()
+		}
 	}
-	k.claims, k.stopped = nil, true
+	k.perches, k.stopped = nil, true
 }

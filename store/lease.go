@@ -15,12 +15,16 @@ const persistence = 5 * time.Second
 // Claim asks for a key. If the answer is [Acquired], the caller holds the key
 // until it calls Commit or Release. After an error it holds nothing.
 func (s *Store) Claim(ctx context.Context, req Request) (Answer, error) {
+	return s.claim(ctx, new(Claim), &req)
+}
+
+func (s *Store) claim(ctx context.Context, c *Claim, req *Request) (Answer, error) {
 	if ctx.Err() != nil {
 		return Answer{}, context.Cause(ctx)
 	}
 	t := newTransition()
 	defer t.recycle()
-	if err := s.startClaim(t, &req); err != nil {
+	if err := s.startClaim(t, c, req); err != nil {
 		return Answer{}, err
 	}
 	s.apply(ctx, s.swaps, t)
@@ -34,8 +38,8 @@ func (s *Store) Claim(ctx context.Context, req Request) (Answer, error) {
 	return s.finishClaim(t)
 }
 
-func (s *Store) startClaim(t *transition, req *Request) error {
-	t.claim, t.rule = new(Claim), claimRule
+func (s *Store) startClaim(t *transition, c *Claim, req *Request) error {
+	t.claim, t.rule = c, claimRule
 	if err := s.prepare(t.claim, req); err != nil {
 		return err
 	}
@@ -123,7 +127,7 @@ func (s *Store) Advance(ctx context.Context, done *Claim, next Request) (Answer,
 	defer claim.recycle()
 
 	var answer Answer
-	if err := s.startClaim(claim, &next); err != nil || claim.claim.id == done.id {
+	if err := s.startClaim(claim, new(Claim), &next); err != nil || claim.claim.id == done.id {
 		s.apply(ctx, s.swaps, commit)
 	} else {
 		s.apply(ctx, s.swaps, commit, claim)

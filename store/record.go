@@ -92,11 +92,12 @@ func (r *record) flags() (flags byte) {
 	return flags
 }
 
-func (r *record) encode() []byte {
-	// Built on the stack and copied, because a driver may keep the slice for days.
-	var space [256]byte
+// encode appends the record to dst.
+func (r *record) encode(dst []byte) []byte {
+	const usualFields = 80
+	b := slices.Grow(dst, usualFields+len(r.scope.Name)+len(r.scope.Topic)+len(r.scope.Tenant)+len(r.detail))
 	flags := r.flags()
-	b := append(append(space[:0], recordMark...), byte(r.state), flags)
+	b = append(append(b, recordMark...), byte(r.state), flags)
 	b = binary.AppendUvarint(b, r.fence)
 	if r.state == StateClaimed {
 		b = binary.BigEndian.AppendUint64(b, r.holder)
@@ -114,8 +115,7 @@ func (r *record) encode() []byte {
 		}
 	}
 	b = appendText(appendText(appendText(b, r.scope.Name), r.scope.Topic), r.scope.Tenant)
-	b = binary.AppendUvarint(b, uint64(len(r.detail)))
-	return slices.Concat(b, r.detail)
+	return appendText(b, r.detail)
 }
 
 // decodeRecord reads data. The record's detail shares its memory.

@@ -34,7 +34,7 @@ func goldenRecords() map[string]record {
 
 func TestRecordsKeepTheirFormat(t *testing.T) {
 	for golden, want := range goldenRecords() {
-		assert.Equal(t, golden, hex.EncodeToString(want.encode()))
+		assert.Equal(t, golden, hex.EncodeToString(want.encode(nil)))
 		data, err := hex.DecodeString(golden)
 		require.NoError(t, err)
 		got, err := decodeRecord(data)
@@ -78,7 +78,7 @@ func TestDifferentTuplesNeverShareAnID(t *testing.T) {
 
 func FuzzRecord(f *testing.F) {
 	for _, r := range goldenRecords() {
-		f.Add(r.encode())
+		f.Add(r.encode(nil))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r, err := decodeRecord(data)
@@ -86,9 +86,9 @@ func FuzzRecord(f *testing.F) {
 			require.True(t, Unmendable(err))
 			return
 		}
-		again, err := decodeRecord(r.encode())
+		again, err := decodeRecord(r.encode(nil))
 		require.NoError(t, err)
-		require.Equal(t, r.encode(), again.encode())
+		require.Equal(t, r.encode(nil), again.encode(nil))
 		require.Equal(t, r.detail, again.detail)
 	})
 }

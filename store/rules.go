@@ -48,14 +48,17 @@ func (v *view) refusal(c *Claim) Answer {
 	return Answer{}
 }
 
-// successor starts the record with which c takes the key from v.
-func (v *view) successor(c *Claim, state State, now time.Time) record {
-	next := record{state: state, fence: v.fence, fingerprint: c.fingerprint, history: v.history, scope: c.scope}
+// succeed starts the record with which t's claim takes the key from what it has seen.
+func (t *transition) succeed(state State) *record {
+	v, c, next := &t.seen, t.claim, &t.writing
+	*next = record{}
+	next.state, next.fence, next.history = state, v.fence, v.history
+	next.fingerprint, next.scope = c.fingerprint, c.scope
 	if v.heldBy(c) {
 		return next
 	}
 	// The clock keeps the fence rising when the last one was purged.
-	next.fence = max(v.fence+1, uint64(max(now.UnixMicro(), 0)))
+	next.fence = max(v.fence+1, uint64(max(t.stamp().UnixMicro(), 0)))
 	if v.state == StateClaimed {
 		next.abandoned++
 		if v.alone {
@@ -65,82 +68,90 @@ func (v *view) successor(c *Claim, state State, now time.Time) record {
 	return next
 }
 
-// A rule returns the record that t should write, or false to leave t.seen as it is.
-type rule func(t *transition) (record, bool)
+// amend starts the record as a copy of what t has seen.
+func (t *transition) amend() *record {
+	t.writing = t.seen.record
+	return &t.writing
+}
 
-func claimRule(t *transition) (record, bool) {
+// A rule makes the record that t should write, or reports false to leave t.seen as it is.
+type rule func(t *transition) bool
+
+func claimRule(t *transition) bool {
 	if t.answer = t.seen.refusal(t.claim); t.answer.Status != 0 {
-		return record{}, false
+		return false
 	}
-	next := t.seen.successor(t.claim, StateClaimed, t.sent)
+	t.stamp()
+	next := t.succeed(StateClaimed)
 	next.holder, next.lease, next.detail = t.claim.holder, t.claim.lease, t.claim.store.instance
-	return next, true
+	return true
 }
 
 // markRule goes straight to done: in a transaction, whose rollback is the release.
-func markRule(t *transition) (record, bool) {
+func markRule(t *transition) bool {
 	if t.answer = t.seen.refusal(t.claim); t.answer.Status != 0 {
-		return record{}, false
+		return false
 	}
-	return t.seen.successor(t.claim, StateDone, t.sent), true
+	t.succeed(StateDone)
+	return true
 }
 
 // resultRule adds the result to a record that markRule wrote in this transaction.
-func resultRule(t *transition) (record, bool) {
-	next := t.seen.record
-	next.setResult(t.detail)
-	return next, next.state == StateDone
+func resultRule(t *transition) bool {
+	t.amend().setResult(t.detail)
+	return t.seen.state == StateDone
 }
 
 // unmarkRule takes back what markRule wrote in this transaction.
-func unmarkRule(t *transition) (record, bool) {
-	next := t.seen.record
+func unmarkRule(t *transition) bool {
+	next := t.amend()
 	next.state, next.fingerprint, next.detail = StateReleased, Fingerprint{}, t.detail
-	return next, t.seen.state == StateDone
+	return t.seen.state == StateDone
 }
 
-func extendRule(t *transition) (record, bool) {
-	return t.seen.record, t.seen.heldBy(t.claim)
+func extendRule(t *transition) bool {
+	t.stamp()
+	t.amend()
+	return t.seen.heldBy(t.claim)
 }
 
-func isolateRule(t *transition) (record, bool) {
-	next, held := extendRule(t)
-	next.alone = true
-	return next, held
+func isolateRule(t *transition) bool {
+	held := extendRule(t)
+	t.writing.alone = true
+	return held
 }
 
 // commitRule records the work even if the claim has gone, since it did happen.
 // It yields only to a result that is there already, or to a holder still at work.
-func commitRule(t *transition) (record, bool) {
+func commitRule(t *transition) bool {
 	if t.seen.state == StateDone || t.seen.live() && !t.seen.heldBy(t.claim) {
-		return record{}, false
+		return false
 	}
-	next := t.seen.successor(t.claim, StateDone, t.sent)
-	next.setResult(t.detail)
-	return next, true
+	t.succeed(StateDone).setResult(t.detail)
+	return true
 }
 
-func releaseRule(t *transition) (record, bool) {
-	next := t.seen.successor(t.claim, StateReleased, t.sent)
+func releaseRule(t *transition) bool {
+	next := t.succeed(StateReleased)
 	next.fingerprint, next.detail = Fingerprint{}, t.detail[:min(len(t.detail), maxReason)]
 	if t.seen.alone { // It ran by itself and the process lived, which clears it.
 		next.abandoned = min(next.abandoned, 1)
 	}
-	return next, t.seen.heldBy(t.claim)
+	return t.seen.heldBy(t.claim)
 }
 
 // buryRule releases, and notes the delivery. A replay starts with a clean slate.
-func buryRule(t *transition) (record, bool) {
-	next, held := releaseRule(t)
+func buryRule(t *transition) bool {
+	held, next := releaseRule(t), &t.writing
 	earlier := next.buried[max(len(next.buried)+1-maxBuried, 0):]
 	next.abandonedAlone, next.abandoned = 0, min(next.abandoned, 1) // still "may have happened"
 	next.buried = append(slices.Clip(earlier), t.claim.delivery)
-	return next, held
+	return held
 }
 
-func forgetRule(t *transition) (record, bool) {
-	stored := t.seen.state != StateMissing && t.seen.state != stateForgotten
-	return record{state: stateForgotten, fence: t.seen.fence}, stored && !t.seen.live()
+func forgetRule(t *transition) bool {
+	t.writing = record{state: stateForgotten, fence: t.seen.fence}
+	return t.seen.state != StateMissing && t.seen.state != stateForgotten && !t.seen.live()
 }
 
 // maxReason is how much of a release's reason is kept, in bytes.

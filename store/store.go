@@ -111,6 +111,11 @@ func (s *Store) Health() Health {
 	return Health{Err: s.outages.Err(), LastFailure: s.outages.LastFailure()}
 }
 
+func (s *Store) unobserved() bool {
+	_, nop := s.options.Observer.(observe.Nop)
+	return nop
+}
+
 func (s *Store) reportHealth(err error) { s.outages.ReportTry("store", err) }
 
 // Close stops purging and renewing, and closes the driver. Claims that are still

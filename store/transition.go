@@ -20,7 +20,8 @@ type transition struct {
 
 	// seen is the stored record: a guess before, and the truth after.
 	seen view
-	// sent is when the latest swap was sent, which is no later than the store's stamp.
+	// sent is when the latest swap was made, which is no later than the store's stamp.
+	// It is zero if the rule had no use for the time.
 	sent time.Time
 	// wrote reports that seen is this transition's own write.
 	wrote bool
@@ -29,6 +30,8 @@ type transition struct {
 	err    error
 
 	writing record
+	// space holds a record for a local driver, which copies it.
+	space []byte
 }
 
 // apply takes each transition to its end, sharing swaps between them. It writes
@@ -61,12 +64,9 @@ var spareRounds = sync.Pool{New: func() any { return new(round) }}
 
 // propose keeps the transitions that have something to write.
 func (r *round) propose() {
-	if len(r.pending) == 0 {
-		return
-	}
-	now := time.Now()
 	r.pending = slices.DeleteFunc(r.pending, func(t *transition) bool {
-		write, ok := t.propose(now)
+		var write Write
+		ok := t.propose(&write)
 		if ok {
 			r.writes, r.outcomes = append(r.writes, write), append(r.outcomes, Swapped{})
 		}
@@ -107,12 +107,22 @@ func (s *Store) apply(ctx context.Context, via roundTripper, transitions ...*tra
 		return
 	}
 	for _, t := range transitions {
-		for write, ok := t.propose(time.Now()); ok; write, ok = t.propose(time.Now()) {
-			if outcome := s.swapLocally(&write); t.learn(&outcome) {
-				break
-			}
+		s.applyLocally(t)
+	}
+}
+
+func (s *Store) applyLocally(t *transition) {
+	for range maxRounds {
+		write := Write{Data: t.space}
+		if !t.propose(&write) {
+			return
+		}
+		t.space = write.Data
+		if outcome := s.swapLocally(&write); t.learn(&outcome) {
+			return
 		}
 	}
+	t.err = ErrLocked
 }
 
 func failAll(transitions []*transition, err error) {
@@ -121,18 +131,27 @@ func failAll(transitions []*transition, err error) {
 	}
 }
 
-func (t *transition) propose(now time.Time) (Write, bool) {
-	t.sent, t.wrote, t.err = now, false, nil
-	var ok bool
-	if t.writing, ok = t.rule(t); !ok {
-		return Write{}, false
+// propose runs the rule and fills in w, whose Data it reuses if that has room.
+func (t *transition) propose(w *Write) bool {
+	t.sent, t.wrote, t.err = time.Time{}, false, nil
+	if !t.rule(t) {
+		return false
 	}
 	t.writing.token = Revision(newToken())
-	keep := t.claim.retention
+	w.ID, w.Expect, w.Token, w.Keep = t.claim.id, t.seen.revision, t.writing.token, t.claim.retention
 	if t.writing.state == StateClaimed {
-		keep = min(keep, Forever-t.claim.lease) + t.claim.lease
+		w.Keep = min(w.Keep, Forever-t.claim.lease) + t.claim.lease
 	}
-	return Write{ID: t.claim.id, Expect: t.seen.revision, Token: t.writing.token, Data: t.writing.encode(), Keep: keep}, true
+	w.Data = t.writing.encode(w.Data[:0])
+	return true
+}
+
+// stamp notes the time for this try, and returns it.
+func (t *transition) stamp() time.Time {
+	if t.sent.IsZero() {
+		t.sent = time.Now()
+	}
+	return t.sent
 }
 
 // learn takes in the outcome of a write, and reports whether the transition is over.
@@ -141,13 +160,19 @@ func (t *transition) learn(outcome *Swapped) bool {
 	case outcome.Err != nil:
 		t.err = outcome.Err
 	case outcome.Written:
-		t.seen, t.wrote = view{record: t.writing, revision: outcome.Entry.Revision}, true
+		t.seen.record = t.writing
+		t.seen.revision, t.seen.age, t.wrote = outcome.Entry.Revision, 0, true
 	default:
-		t.seen, t.err = viewOf(t.claim.id, outcome.Entry)
-		// A client that resends after a lost reply is shown its own write.
-		t.wrote = t.seen.state == StateClaimed && t.seen.token == t.writing.token
+		t.correct(&outcome.Entry)
 	}
 	return t.wrote || t.err != nil
+}
+
+// correct replaces the guess with what is stored.
+func (t *transition) correct(stored *Entry) {
+	t.seen, t.err = viewOf(t.claim.id, *stored)
+	// A client that resends after a lost reply is shown its own write.
+	t.wrote = t.seen.state == StateClaimed && t.seen.token == t.writing.token
 }
 
 // newToken returns a random positive int64. The runtime seeds the generator from
@@ -164,6 +189,10 @@ func newTransition() *transition {
 }
 
 func (t *transition) recycle() {
-	*t = transition{}
+	const worthKeeping = 1024
+	space := t.space
+	if *t = (transition{}); cap(space) <= worthKeeping {
+		t.space = space
+	}
 	spareTransitions.Put(t)
 }

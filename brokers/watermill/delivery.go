@@ -8,6 +8,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/store"
 )
@@ -23,6 +24,8 @@ var (
 type delivery struct {
 	handler *handler
 	msg     *message.Message
+	// view is the message as selectors are shown it.
+	view consumer.Message
 	firstTry
 	// retried says that a Retry further out has passed the message in before.
 	retried bool
@@ -49,7 +52,9 @@ func newDelivery(h *handler, msg *message.Message) *delivery {
 }
 
 func (d *delivery) recycle() {
+	headers := d.view.Headers[:0]
 	*d = delivery{}
+	d.view.Headers = headers
 	spareDeliveries.Put(d)
 }
 

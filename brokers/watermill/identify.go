@@ -3,7 +3,6 @@ package watermill
 import (
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -28,21 +27,30 @@ type namedIdentity struct {
 	consumer.Identity
 }
 
-// views holds the messages that selectors are shown.
-var views = sync.Pool{New: func() any { return new(consumer.Message) }}
+// identify fills in d's call. After an error it still has a scope and a key to pace by.
+func (i *identifier) identify(d *delivery) error {
+	msg, call, view, config := d.msg, &d.call, &d.view, i.config
+	ctx := msg.Context()
+	identity := i.identity(message.HandlerNameFromCtx(ctx))
+	view.Topic, view.Body = message.SubscribeTopicFromCtx(ctx), msg.Payload
+	if config.KeyFactory == nil || config.Scope != nil || config.Tenant != nil {
+		view.Headers = appendHeaders(view.Headers, msg)
+	}
 
-// identify fills in call. After an error it still has a scope and a key to pace by.
-func (i *identifier) identify(msg *message.Message, call *store.Call) error {
-	ctx, config := msg.Context(), i.config
-	identity, topic := i.identity(message.HandlerNameFromCtx(ctx)), message.SubscribeTopicFromCtx(ctx)
-
-	req, origin, err := i.request(identity, topic, msg)
+	var req store.Request
+	err := i.applyKeyFactory(msg, view)
+	if err == nil {
+		req, call.Origin.Key, err = identity.Of(view)
+	}
 	if err != nil {
 		call.Scope.Name, call.Key = identity.Name, msg.UUID
 		return fmt.Errorf("watermill: %w", err)
 	}
+	if config.KeyFactory != nil {
+		call.Origin.Key = observe.KeyConfigured
+	}
 	call.Scope, call.Key, call.Lease, call.Retention = req.Scope, req.Key, config.Lease, config.Retention
-	call.Origin = store.Origin{System: "watermill", Destination: topic, Headers: msg.Metadata, Key: origin}
+	call.Origin.System, call.Origin.Destination, call.Origin.Headers = "watermill", view.Topic, msg.Metadata
 	if call.Fingerprint.Off = config.Fingerprint.Off; !call.Fingerprint.Off {
 		// Taken now, because the handler may change the payload before a second try.
 		call.Payload = config.Fingerprint.Bytes(msg.Payload)
@@ -65,33 +73,20 @@ func (i *identifier) identity(handler string) *consumer.Identity {
 	return &named.Identity
 }
 
-func (i *identifier) request(
-	identity *consumer.Identity, topic string, msg *message.Message,
-) (store.Request, observe.KeyOrigin, error) {
-	view := views.Get().(*consumer.Message)
-	defer func() {
-		*view = consumer.Message{Headers: view.Headers[:0]}
-		views.Put(view)
-	}()
-	view.Topic, view.Body = topic, msg.Payload
-
+// applyKeyFactory gives view its key, if there is a KeyFactory.
+func (i *identifier) applyKeyFactory(msg *message.Message, view *consumer.Message) (err error) {
 	factory := i.config.KeyFactory
-	if factory == nil || identity.Scope != nil || identity.Tenant != nil {
-		view.Headers = appendHeaders(view.Headers, msg)
-	}
 	if factory == nil {
-		return identity.Of(view)
+		return nil
 	}
-	key, err := consumer.Selector(func(*consumer.Message) (string, error) { return factory(msg) }).Select(view)
-	if err == nil && key == "" {
+	view.Key, err = consumer.Selector(func(*consumer.Message) (string, error) { return factory(msg) }).Select(view)
+	if err == nil && view.Key == "" {
 		err = errors.New("it is empty")
 	}
 	if err != nil {
-		return store.Request{}, 0, fmt.Errorf("%w: no key from KeyFactory: %w", consumer.ErrNoKey, err)
+		return fmt.Errorf("%w: no key from KeyFactory: %w", consumer.ErrNoKey, err)
 	}
-	view.Key = key
-	req, _, err := identity.Of(view)
-	return req, observe.KeyConfigured, err
+	return nil
 }
 
 // appendHeaders shows the metadata and the UUID as the default marshalers send them.

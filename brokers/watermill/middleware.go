@@ -78,7 +78,7 @@ func (h *handler) handle(msg *message.Message) ([]*message.Message, error) {
 	if first := h.firstTries.of(msg); first != nil {
 		d.firstTry, d.retried = *first, true
 	} else {
-		if err := h.identifier.identify(msg, &d.call); err != nil {
+		if err := h.identifier.identify(d); err != nil {
 			h.pacer.wait(ctx, &d.call)
 			h.pacer.note(&d.call)
 			h.store.Options().Observer.Observe(observe.Event{Kind: observe.Message, Consumer: d.call.Scope.Name, Outcome: observe.Failed})

@@ -64,11 +64,11 @@ func (c *Context) Value(key any) any {
 	return c.Parent.Value(key)
 }
 
-// End cancels the context.
+// End cancels the context, which makes no use of its guard from then on.
 func (c *Context) End() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ended = true
+	c.ended, c.Guard = true, nil
 	if h := c.hooked.Load(); h != nil {
 		h.end()
 	}

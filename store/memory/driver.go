@@ -15,18 +15,25 @@ import (
 // A Driver is the [store.Driver] behind [New], for tests that wrap it or share it
 // among several Stores.
 type Driver struct {
+	shards [shardCount]shard
+
 	// now is the time since the driver was made.
 	now      func() time.Duration
 	capacity int64
 	maxBytes int64
 	errFull  error
 
+	_ [64]byte // keeps what is written off the cache line of what is only read
+
 	count, size atomic.Int64
 	// purgeFrom is the shard at which the next purge starts.
 	purgeFrom atomic.Uint32
-	// shards is indexed by an ID's first byte.
-	shards [256]shard
 }
+
+const shardCount = 64
+
+// shardOf goes by an ID's first byte, so that one shard has all those of a prefix.
+func (d *Driver) shardOf(id store.ID) *shard { return &d.shards[id[0]%shardCount] }
 
 // local makes a Driver a [store.LocalDriver]. It isn't one by itself, or a Store
 // would go around the Swap of a wrapper that embeds it.
@@ -67,22 +74,23 @@ func (d *Driver) Swap(_ context.Context, writes []store.Write) ([]store.Swapped,
 }
 
 func (d *Driver) swap(w *store.Write) (outcome store.Swapped) {
-	s := &d.shards[w.ID[0]]
+	s := d.shardOf(w.ID)
 	s.Lock()
 	defer s.Unlock()
 
-	now := d.now()
-	old, found := s.slots[w.ID]
+	now, held := d.now(), s.find(w.ID)
 	switch {
-	case old.revision != w.Expect:
-		outcome.Entry = old.entry(w.ID, now)
-	case !found && !d.admit():
+	case held == nil && w.Expect != 0, held != nil && held.revision != w.Expect:
+		outcome.Entry = s.entry(w.ID, held, now)
+		return outcome
+	case held == nil && !d.admit():
 		outcome.Err = d.errFull
-	default:
-		s.put(w.ID, slot{data: w.Data, revision: w.Token, written: now, due: dueAt(now, w.Keep)})
-		d.size.Add(int64(cap(w.Data) - cap(old.data)))
-		outcome.Written, outcome.Entry.Revision = true, w.Token
+		return outcome
+	case held == nil:
+		held = s.add(w.ID)
 	}
+	d.size.Add(int64(s.write(held, w, now)))
+	outcome.Written, outcome.Entry.Revision = true, w.Token
 	return outcome
 }
 
@@ -101,19 +109,19 @@ func (d *Driver) admit() bool {
 }
 
 // remove deletes a slot from its shard, which is locked, and gives its room back.
-func (d *Driver) remove(s *shard, id store.ID, old slot) {
-	delete(s.slots, id)
+func (d *Driver) remove(s *shard, old *slot) {
+	s.remove(old)
 	d.count.Add(-1)
-	d.size.Add(-int64(cap(old.data)))
+	d.size.Add(-int64(old.size))
 }
 
 // Read implements [store.Driver].
 func (d *Driver) Read(_ context.Context, ids []store.ID) ([]store.Entry, error) {
 	entries := make([]store.Entry, len(ids))
 	for i, id := range ids {
-		s := &d.shards[id[0]]
+		s := d.shardOf(id)
 		s.Lock()
-		entries[i] = s.slots[id].entry(id, d.now())
+		entries[i] = s.entry(id, s.find(id), d.now())
 		s.Unlock()
 	}
 	return entries, nil
@@ -123,7 +131,7 @@ func (d *Driver) Read(_ context.Context, ids []store.ID) ([]store.Entry, error) 
 func (d *Driver) Scan(ctx context.Context, prefix []byte) iter.Seq2[store.Entry, error] {
 	shards := d.shards[:]
 	if len(prefix) > 0 {
-		shards = shards[prefix[0]:][:1]
+		shards = shards[prefix[0]%shardCount:][:1]
 	}
 	return func(yield func(store.Entry, error) bool) {
 		for i := range shards {
@@ -142,11 +150,11 @@ func (d *Driver) Scan(ctx context.Context, prefix []byte) iter.Seq2[store.Entry,
 
 // Delete implements [store.Driver].
 func (d *Driver) Delete(_ context.Context, id store.ID, revision store.Revision) error {
-	s := &d.shards[id[0]]
+	s := d.shardOf(id)
 	s.Lock()
 	defer s.Unlock()
-	if old, found := s.slots[id]; found && old.revision == revision {
-		d.remove(s, id, old)
+	if old := s.find(id); old != nil && old.revision == revision {
+		d.remove(s, old)
 	}
 	return nil
 }
@@ -155,14 +163,14 @@ func (d *Driver) Delete(_ context.Context, id store.ID, revision store.Revision)
 // where nothing is due, and goes on from where the last batch stopped.
 func (d *Driver) Purge(_ context.Context, mark []byte, limit int) (store.Purged, error) {
 	var purged store.Purged
-	index := uint8(d.purgeFrom.Load())
+	index := d.purgeFrom.Load()
 	for range len(d.shards) {
 		if !d.purgeShard(&d.shards[index], mark, limit, &purged) {
 			break
 		}
-		index++
+		index = (index + 1) % shardCount
 	}
-	d.purgeFrom.Store(uint32(index))
+	d.purgeFrom.Store(index)
 	return purged, nil
 }
 
@@ -175,15 +183,16 @@ func (d *Driver) purgeShard(s *shard, mark []byte, limit int, purged *store.Purg
 	if now < s.earliest {
 		return true
 	}
+	defer s.tidy()
 	earliest := store.Forever
-	for id, held := range s.slots {
+	for held := range s.all() {
 		switch {
-		case now < held.due || !bytes.HasPrefix(held.data, mark):
+		case now < held.due || !bytes.HasPrefix(s.data(held), mark):
 			earliest = min(earliest, held.due)
 		case purged.Count >= limit:
 			return false
 		default:
-			d.remove(s, id, held)
+			d.remove(s, held)
 			purged.Count++
 			purged.Lag = max(purged.Lag, now-held.due)
 		}

@@ -22,7 +22,8 @@ type Options struct {
 	// Capacity is the number of records at which new keys are refused.
 	Capacity int
 	// MaxBytes is the total size of records, stored results included, at which
-	// new keys are refused. The index takes about 100 more bytes for each.
+	// new keys are refused. The index takes about 80 more bytes for each, and
+	// records that were replaced or purged at most as much again.
 	MaxBytes int64
 	// Clock replaces the monotonic clock by which leases lapse and records fall
 	// due, for tests. It is called from many goroutines.

@@ -8,46 +8,38 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-// A slot is one stored write. Its times count from the driver's start, which
-// leaves data as the one pointer that the garbage collector has to follow.
-type slot struct {
-	data         []byte
-	revision     store.Revision
-	written, due time.Duration
+// A shard is a part of the records with a lock of its own.
+type shard struct {
+	sync.Mutex
+	table
+	// earliest is a time before which no slot is due.
+	earliest time.Duration
+
+	_ [16]byte // so that no two shards share a cache line
 }
 
-// entry describes the slot. The zero slot is an absent entry.
-func (s slot) entry(id store.ID, now time.Duration) store.Entry {
-	if s.revision == 0 {
+// entry describes id's slot, which is nil if it has none.
+func (s *shard) entry(id store.ID, held *slot, now time.Duration) store.Entry {
+	if held == nil {
 		return store.Entry{ID: id}
 	}
 	return store.Entry{
-		ID: id, Found: true, Revision: s.revision, Data: s.data,
-		Age: max(now-s.written, 0), Due: now >= s.due,
+		ID: id, Found: true, Revision: held.revision, Data: bytes.Clone(s.data(held)),
+		Age: max(now-held.written, 0), Due: now >= held.due,
 	}
 }
 
-func dueAt(now, keep time.Duration) time.Duration {
-	if keep >= store.Forever-max(now, 0) {
-		return store.Forever
+// write stores w in its slot, and returns how many more bytes that takes.
+func (s *shard) write(held *slot, w *store.Write, now time.Duration) int {
+	growth := len(w.Data) - int(held.size)
+	held.revision, held.written, held.due = w.Token, now, store.Forever
+	if w.Keep < store.Forever-max(now, 0) {
+		held.due = now + w.Keep
 	}
-	return now + keep
-}
-
-// A shard is a part of the table with a lock of its own.
-type shard struct {
-	sync.Mutex
-	slots map[store.ID]slot
-	// earliest is a time before which no slot is due.
-	earliest time.Duration
-}
-
-func (s *shard) put(id store.ID, next slot) {
-	if s.slots == nil {
-		s.slots = make(map[store.ID]slot)
-	}
-	s.slots[id] = next
-	s.earliest = min(s.earliest, next.due)
+	s.earliest = min(s.earliest, held.due)
+	s.setData(held, w.Data)
+	s.tidy()
+	return growth
 }
 
 // matching copies out the entries under prefix, so that they are used with no lock held.
@@ -55,9 +47,9 @@ func (s *shard) matching(prefix []byte, now time.Duration) []store.Entry {
 	s.Lock()
 	defer s.Unlock()
 	var entries []store.Entry
-	for id, held := range s.slots {
-		if bytes.HasPrefix(id[:], prefix) {
-			entries = append(entries, held.entry(id, now))
+	for held := range s.all() {
+		if bytes.HasPrefix(held.id[:], prefix) {
+			entries = append(entries, s.entry(held.id, held, now))
 		}
 	}
 	return entries
