@@ -108,6 +108,11 @@ func (b *box) GetPart(ctx context.Context, part letter.Part) ([]byte, error) {
 	return reply.Message.Data, err
 }
 
+// apiOutcome is what all of JetStream's replies have in common.
+type apiOutcome struct {
+	Error *jetstream.APIError `json:"error"`
+}
+
 // call makes one request of the stream's leader.
 func (b *box) call(ctx context.Context, name string, request, reply any) error {
 	body, err := json.Marshal(request)
@@ -120,9 +125,7 @@ func (b *box) call(ctx context.Context, name string, request, reply any) error {
 	if err != nil {
 		return err
 	}
-	var outcome struct {
-		Error *jetstream.APIError `json:"error"`
-	}
+	var outcome apiOutcome
 	if err := json.Unmarshal(msg.Data, &outcome); err != nil {
 		return err
 	}
@@ -133,6 +136,17 @@ func (b *box) call(ctx context.Context, name string, request, reply any) error {
 		return nil
 	}
 	return json.Unmarshal(msg.Data, reply)
+}
+
+func (b *box) info(ctx context.Context) (*jetstream.StreamInfo, error) {
+	var info jetstream.StreamInfo
+	return &info, b.call(ctx, "STREAM.INFO", struct{}{}, &info)
+}
+
+// purgeLettersThrough removes every letter up to a sequence. Without the subject
+// the server would be quicker, but would also put off the replays' redeliveries.
+func (b *box) purgeLettersThrough(ctx context.Context, sequence uint64) error {
+	return b.call(ctx, "STREAM.PURGE", jetstream.StreamPurgeRequest{Subject: b.letterSubject("*"), Sequence: sequence + 1}, nil)
 }
 
 // purge removes a letter with its parts, or the parts of a replay, in one step.

@@ -177,9 +177,10 @@ func TestKeysBodiesAndErrorsCannotSteerTheTerminal(t *testing.T) {
 
 func TestAReplayThatIsKilledAndRunAgainDoublesNothing(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, b broker) {
-		const count = 2500 // over one batch
+		const count = 2500
+		padding := consumer.HeaderField{Name: "Padding", Value: strings.Repeat("x", 7000)} // for more than one batch
 		v := startService(t, b, "memory:", succeed)
-		sh := bury(t, b, v.name, count, func(int, *consumer.Letter) {})
+		sh := bury(t, b, v.name, count, func(_ int, l *consumer.Letter) { l.Message.Headers = append(l.Message.Headers, padding) })
 
 		// It stalls on the unread pipe after its first batch, so the kill always interrupts it.
 		replay := sh.command("dlq", "replay", "--all", "--json")

@@ -13,10 +13,11 @@ const (
 	maxNameHint  = 40
 )
 
-var (
-	unsafeRune = regexp.MustCompile(`[^A-Za-z0-9_-]`)
-	hashedName = regexp.MustCompile(`--[0-9a-f]{32}$`)
-)
+var hashedName = regexp.MustCompile(`--[0-9a-f]{32}$`)
+
+func isUnsafe(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_' && r != '-'
+}
 
 // IsID reports whether id has the form of a letter's ID, and so is safe in a subject.
 func IsID(id string) bool {
@@ -30,10 +31,15 @@ func IsHashed(name string) bool { return hashedName.MatchString(name) }
 // every broker takes in the name of a topic, stream or subject. A name of that
 // form maps to itself, and any other gets a hash, so no two share a token.
 func Token(name string) string {
-	hint := unsafeRune.ReplaceAllLiteralString(name, "_")
-	if hint == name && name != "" && len(name) <= maxPlainName && !IsHashed(name) {
+	if name != "" && len(name) <= maxPlainName && !strings.ContainsFunc(name, isUnsafe) && !IsHashed(name) {
 		return name
 	}
+	hint := strings.Map(func(r rune) rune {
+		if isUnsafe(r) {
+			return '_'
+		}
+		return r
+	}, name)
 	sum := sha256.Sum256([]byte(name))
 	return hint[:min(len(hint), maxNameHint)] + "--" + hex.EncodeToString(sum[:16])
 }

@@ -130,9 +130,10 @@ type batch struct {
 }
 
 func (b *batch) add(ctx context.Context, l *consumer.Letter) error {
-	const maxLetters, maxBytes = 2000, 8 << 20
-	b.letters, b.bytes = append(b.letters, l), b.bytes+l.Message.Size()+len(l.Message.Key)
-	if len(b.letters) < maxLetters && b.bytes < maxBytes {
+	// Large batches pay, since removing one costs JetStream a pass over all that is left.
+	const maxBytes, emptyLetterBytes = 16 << 20, 512
+	b.letters = append(b.letters, l)
+	if b.bytes += emptyLetterBytes + len(l.Error) + len(l.Message.Key) + l.Message.Size(); b.bytes < maxBytes {
 		return nil
 	}
 	return b.send(ctx)
@@ -146,14 +147,12 @@ func (b *batch) send(ctx context.Context) error {
 		}
 		action = b.past
 	}
-	for _, l := range b.letters {
-		summary := summarize(l)
-		summary.Action = action
-		b.result(summary, func() {
-			if b.dryRun {
-				b.letterRow(l)
-			}
-		})
+	if b.json || b.dryRun {
+		for _, l := range b.letters {
+			summary := summarize(l)
+			summary.Action = action
+			b.result(summary, func() { b.letterRow(l) })
+		}
 	}
 	b.letters, b.bytes, b.done = nil, 0, b.done+len(b.letters)
 	return b.flush()
