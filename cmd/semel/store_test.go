@@ -73,6 +73,34 @@ func TestKeysAreMarkedExplainedCountedAndForgottenInEveryStore(t *testing.T) {
 	}
 }
 
+func TestEveryKeyOfALongListIsMarkedAndCountedOnce(t *testing.T) {
+	t.Parallel()
+	const count = 3000 // with two topics, more batches than are sent at once
+	sh := storeShell(t, testenv.NATS(t))
+	var keys strings.Builder
+	for n := range count {
+		fmt.Fprintln(&keys, "key", n)
+	}
+	sh.stdin = keys.String() + "a\tb\n"
+	sh.fails(fmt.Sprint("line ", count+1), "mark", "--topic", "pay")
+	marked := sh.json("status")[0]["records"].(object)["done"].(float64)
+
+	sh.stdin = keys.String()
+	assert.Equal(t, []object{{"marked": 2*count - marked, "already_done": marked, "held": 0.0}}, sh.json("mark", "--topic", "pay,refund"))
+	assert.Subset(t, sh.json("status")[0]["records"], object{"done": 2.0 * count})
+}
+
+func TestMarkFailsWhenTheStoreFillsUpPartWay(t *testing.T) {
+	t.Parallel()
+	sh := storeShell(t, testenv.StartRedis(t, "--maxmemory", "3mb").URL)
+	var keys strings.Builder
+	for n := range 100_000 {
+		fmt.Fprintln(&keys, "key", n)
+	}
+	sh.stdin = keys.String()
+	assert.Contains(t, sh.fails("maxmemory", "mark", "--topic", "pay"), "safe to run this again")
+}
+
 func TestAClaimIsAsOldAsItsStartAndAbandonedOnceItLapses(t *testing.T) {
 	t.Parallel()
 	url := sqliteURL(t)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,16 +9,20 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/store"
 )
 
-const markBatch = 4096
+// A few batches at once keep the store busy while the next is read and hashed.
+const markBatch, markBatchesAtOnce = 1024, 4
 
 // A marking is one run of mark, and its counts.
 type marking struct {
@@ -25,6 +30,7 @@ type marking struct {
 	retention text.Duration
 	raw       bool
 
+	mu          sync.Mutex
 	Marked      int `json:"marked"`
 	AlreadyDone int `json:"already_done"`
 	Held        int `json:"held"`
@@ -107,24 +113,17 @@ func (a *app) mark(ctx context.Context, s *open.Backend, m *marking, keys iter.S
 		a.line("marked %s as done; %d done already, %d held", plural(m.Marked, "key"), m.AlreadyDone, m.Held)
 	})
 
-	var requests []store.Request
-	for key, err := range keys {
-		if err != nil {
-			return fmt.Errorf("%w\nit is safe to run this again with the whole list", err)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(markBatchesAtOnce)
+	var listErr error
+	for requests, err := range m.batches(keys, read) {
+		if listErr = cmp.Or(err, ctx.Err()); listErr != nil {
+			break
 		}
-		read.Add(1)
-		for _, scope := range m.scopes {
-			requests = append(requests, store.Request{Scope: scope, Key: key, Retention: time.Duration(m.retention)})
-		}
-		if len(requests) >= markBatch {
-			if err := m.write(ctx, s, requests); err != nil {
-				return err
-			}
-			requests = requests[:0]
-		}
+		group.Go(func() error { return m.write(ctx, s, requests) })
 	}
-	if err := m.write(ctx, s, requests); err != nil {
-		return err
+	if err := cmp.Or(group.Wait(), listErr); err != nil {
+		return fmt.Errorf("%w\nit is safe to run this again with the whole list", err)
 	}
 	if m.Held > 0 {
 		return fmt.Errorf("a running consumer holds %s, left unmarked: run this again", plural(m.Held, "key"))
@@ -132,8 +131,35 @@ func (a *app) mark(ctx context.Context, s *open.Backend, m *marking, keys iter.S
 	return nil
 }
 
+// batches yields a request for each key in each scope, and counts the keys in read.
+func (m *marking) batches(keys iter.Seq2[string, error], read *atomic.Int64) iter.Seq2[[]store.Request, error] {
+	return func(yield func([]store.Request, error) bool) {
+		requests := make([]store.Request, 0, markBatch)
+		for key, err := range keys {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			read.Add(1)
+			for _, scope := range m.scopes {
+				requests = append(requests, store.Request{Scope: scope, Key: key, Retention: time.Duration(m.retention)})
+				if len(requests) < markBatch {
+					continue
+				}
+				if !yield(requests, nil) {
+					return
+				}
+				requests = make([]store.Request, 0, markBatch)
+			}
+		}
+		yield(requests, nil)
+	}
+}
+
 func (m *marking) write(ctx context.Context, s *open.Backend, requests []store.Request) error {
 	answers, err := s.Mark(ctx, requests...)
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	for _, answer := range answers {
 		switch answer.Status {
 		case store.Acquired:
