@@ -48,7 +48,7 @@ func checkBox(ctx context.Context, js jetstream.JetStream, want jetstream.Stream
 	if err := b.checkSettings(); err != nil {
 		return err
 	}
-	return b.replayDurable(source).check(ctx)
+	return errors.Join(b.replayDurable(source).check(ctx), b.checkRoutes(ctx))
 }
 
 func checkBoxSubject(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig) error {

@@ -76,6 +76,28 @@ func TestReplayFollowsAConsumerThatMovedToAnotherStream(t *testing.T) {
 	assert.Equal(t, bodies, v.await(1))
 }
 
+func TestReplaysThatWaitForADeletedStreamAreReportedAndKept(t *testing.T) {
+	t.Parallel()
+	h, v := newHarness(t, testenv.NATS(t)), newService(t)
+	bodies := h.publishRange(t, 0, 2)
+	in := v.start(h.source(t), failUntilReplayed)
+	box, letters := h.awaitLetters(t, "billing", 2)
+	h.awaitDurable(t, settled)
+	require.NoError(t, in.stop())
+	require.NoError(t, box.Replay(t.Context(), letters))
+	check := func() error { return store.Failed(h.source(t).Check(t.Context(), subscription())) }
+	require.NoError(t, check())
+
+	require.NoError(t, h.js.DeleteStream(t.Context(), "PAY"))
+	h = newHarness(t, h.url, func(c *jetstream.StreamConfig) { c.Name = "PAY2" })
+	require.ErrorContains(t, check(), `stream "PAY" is gone, and replays still wait for its reader (2)`)
+
+	newHarness(t, h.url, func(c *jetstream.StreamConfig) { c.Subjects = nil })
+	v.start(nats.NewSource(h.js.Conn(), nats.Config{Stream: "PAY"}), failUntilReplayed)
+	assert.Equal(t, bodies, v.await(2))
+	h.awaitEmptyBox(t)
+}
+
 func TestSplitLettersLeaveNothingBehindWithSeveralInstances(t *testing.T) {
 	t.Parallel()
 	h := newHarness(t, testenv.StartNATS(t, func(o *server.Options) { o.MaxPayload = 2048 }).URL)
@@ -128,9 +150,10 @@ func TestListingGoesPastALetterOfANewerFormatAndCreatesNothing(t *testing.T) {
 	feed, err := nats.NewSource(h.js.Conn(), nats.Config{Stream: "PAY", DeadLetterPrefix: "ops.dead"}).Open(t.Context(), subscription())
 	require.NoError(t, err)
 	h.Publish(t, consumer.Message{Topic: "ops.dead.billing.dead.x.letter", Body: []byte("semel\x02")})
-	const count = 2100 // over a page
+	const count = 20
+	body := make([]byte, 256<<10) // for more than a page
 	for n := range count {
-		require.NoError(t, feed.Put(t.Context(), &consumer.Letter{ID: fmt.Sprintf("%020x", n)}))
+		require.NoError(t, feed.Put(t.Context(), &consumer.Letter{ID: fmt.Sprintf("%020x", n), Message: consumer.Message{Body: body}}))
 	}
 
 	box, err := h.source(t).DeadLetters(t.Context(), "billing")
