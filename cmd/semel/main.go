@@ -8,10 +8,13 @@ import (
 	"context"
 	"os"
 
+	"github.com/redis/go-redis/v9/logging"
+
 	"github.com/semel-go/semel/cmd/semel/internal/cli"
 )
 
 func main() {
+	logging.Disable() // go-redis would print each failed dial before the error that names the cure
 	os.Exit(cli.Run(context.Background(), cli.Process{
 		Args: os.Args[1:], Getenv: os.Getenv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 	}))

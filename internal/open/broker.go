@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -11,6 +12,7 @@ import (
 	"github.com/semel-go/semel/brokers/kafka"
 	"github.com/semel-go/semel/brokers/nats"
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/letter"
 	"github.com/semel-go/semel/store"
 )
 
@@ -35,17 +37,22 @@ type Source struct {
 	NATS *natsgo.Conn
 }
 
-// Broker returns the source that a URL names, and creates nothing on the broker. The forms are
-// in docs/command.md.
+// Broker is [BrokerContext] for a caller that never gives up.
 func Broker(url string, options BrokerOptions) (*Source, error) {
-	src, err := broker(url, options)
+	return BrokerContext(context.Background(), url, options)
+}
+
+// BrokerContext returns the source that a URL names, and creates nothing on the broker. The
+// forms are in docs/command.md.
+func BrokerContext(ctx context.Context, url string, options BrokerOptions) (*Source, error) {
+	src, err := broker(ctx, url, options)
 	if err != nil {
 		return nil, describe("broker", url, err)
 	}
 	return src, nil
 }
 
-func broker(url string, options BrokerOptions) (*Source, error) {
+func broker(ctx context.Context, url string, options BrokerOptions) (*Source, error) {
 	a, err := parse(url)
 	if err != nil {
 		return nil, err
@@ -56,7 +63,7 @@ func broker(url string, options BrokerOptions) (*Source, error) {
 			Subjects: options.Topics, Stream: a.take("stream"),
 			Domain: a.take("domain"), DeadLetterPrefix: a.take("dead_letter_prefix"),
 		}
-		conn, err := connectNATS(a, options.Security)
+		conn, err := connectNATS(ctx, a, options.Security)
 		if err != nil {
 			return nil, err
 		}
@@ -82,15 +89,23 @@ func kafkaConfig(a address, options BrokerOptions) (kafka.Config, error) {
 		return config, err
 	}
 	for _, server := range servers {
+		security = security.withAccount(server.User)
 		config.Brokers = append(config.Brokers, net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "9092")))
-		password, _ := server.User.Password()
-		security.User, security.Password = cmp.Or(security.User, server.User.Username()), cmp.Or(security.Password, password)
 	}
 	if config.TLS, err = security.tlsConfig(); err != nil {
 		return config, err
 	}
 	config.SASL, err = security.saslMechanism()
 	return config, err
+}
+
+// DeadLetters is the broker's own, with a cure for Kafka, which makes its first connection here.
+func (s *Source) DeadLetters(ctx context.Context, name string) (consumer.DeadLetters, error) {
+	letters, err := s.source.DeadLetters(ctx, name)
+	if err != nil && s.NATS == nil && ctx.Err() == nil && !errors.Is(err, letter.ErrNotSetUp) {
+		return nil, fmt.Errorf("%w: %s", err, connectionCure(err))
+	}
+	return letters, err
 }
 
 // Close closes the connection, if the source has one of its own.

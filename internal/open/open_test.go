@@ -1,14 +1,19 @@
 package open_test
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/pem"
+	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
@@ -78,9 +83,61 @@ func TestABadURLIsRefusedWithTheCureAndWithoutItsPassword(t *testing.T) {
 		"kafka://" + closed + "?sasl=plain":         "user and a password",
 		"kafka://" + closed + "?ca=missing.pem":     "read the CA",
 	} {
-		_, err := open.Broker(url, open.BrokerOptions{})
+		_, err := open.BrokerContext(t.Context(), url, open.BrokerOptions{})
 		require.ErrorContains(t, err, cure, url)
 		assert.NotContains(t, err.Error(), "hush")
+	}
+}
+
+func TestAnUnreachableRedisIsRefusedWithTheCure(t *testing.T) {
+	t.Parallel()
+	closed := servers.FreeAddr() + "?max_retries=-1"
+	var group sync.WaitGroup // the client takes its time to give up
+	for _, url := range []string{"redis://" + closed, "redis+cluster://" + closed, "redis+sentinel://" + closed + "&master_name=m"} {
+		for _, inspect := range []bool{false, true} {
+			group.Go(func() {
+				_, err := open.Store(t.Context(), url, open.StoreOptions{Inspect: inspect})
+				assert.ErrorContains(t, err, "check that the server is running", "Inspect is %v", inspect)
+			})
+		}
+	}
+	group.Wait()
+}
+
+func TestCancellingEndsASilentNATSHandshake(t *testing.T) {
+	t.Parallel()
+	for name, connect := range map[string]func(context.Context, string) error{
+		"broker": func(ctx context.Context, url string) error {
+			_, err := open.BrokerContext(ctx, url, open.BrokerOptions{})
+			return err
+		},
+		"store": func(ctx context.Context, url string) error {
+			_, err := open.Store(ctx, url, open.StoreOptions{})
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			silent, err := net.Listen("tcp", "127.0.0.1:0")
+			require.NoError(t, err)
+			defer silent.Close()
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			ended := make(chan error, 1)
+			go func() { ended <- connect(ctx, "nats://"+silent.Addr().String()) }()
+			conn, err := silent.Accept()
+			require.NoError(t, err)
+			defer conn.Close()
+			cancel()
+			require.ErrorIs(t, <-ended, context.Canceled)
+
+			// A handshake that gets through after all leaves no connection open.
+			_, err = io.WriteString(conn, "INFO {}\r\nPONG\r\n")
+			require.NoError(t, err)
+			require.NoError(t, conn.SetReadDeadline(time.Now().Add(time.Minute)))
+			said, err := io.ReadAll(conn)
+			require.NoError(t, err)
+			assert.Contains(t, string(said), "CONNECT")
+		})
 	}
 }
 
@@ -95,7 +152,7 @@ func TestKafkaCredentialsComeFromTheURLOrTheOptions(t *testing.T) {
 	require.NoError(t, err)
 
 	check := func(url string, security open.Security) error {
-		src, err := open.Broker(url, open.BrokerOptions{Topics: []string{topic}, Security: security})
+		src, err := open.BrokerContext(t.Context(), url, open.BrokerOptions{Topics: []string{topic}, Security: security})
 		require.NoError(t, err)
 		defer src.Close()
 		return store.Failed(src.Check(t.Context(), consumer.Subscription{Name: topic}))
@@ -117,9 +174,9 @@ func TestNATSIsReachedOverTLSWithAPasswordAndReconnectsForEver(t *testing.T) {
 		o.TLSConfig, o.TLSTimeout, o.AuthTimeout = &tls.Config{Certificates: https.TLS.Certificates}, 60, 60
 	})
 
-	_, err := open.Broker("tls://app:p%40ss@"+s.Addr, open.BrokerOptions{})
+	_, err := open.BrokerContext(t.Context(), "tls://app:p%40ss@"+s.Addr, open.BrokerOptions{})
 	require.ErrorContains(t, err, "certificate")
-	src, err := open.Broker("tls://app:p%40ss@"+s.Addr+"?ca="+ca, open.BrokerOptions{})
+	src, err := open.BrokerContext(t.Context(), "tls://app:p%40ss@"+s.Addr+"?ca="+ca, open.BrokerOptions{})
 	require.NoError(t, err)
 	defer src.Close()
 	assert.Equal(t, -1, src.NATS.Opts.MaxReconnect)

@@ -6,11 +6,10 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"strings"
-	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/segmentio/kafka-go/sasl/scram"
@@ -39,6 +38,13 @@ func (s Security) completedFrom(a address) Security {
 	return s
 }
 
+// withAccount completes the user and the password from a server's URL.
+func (s Security) withAccount(account *url.Userinfo) Security {
+	password, _ := account.Password()
+	s.User, s.Password = cmp.Or(s.User, account.Username()), cmp.Or(s.Password, password)
+	return s
+}
+
 // tlsConfig returns nil when TLS is off.
 func (s Security) tlsConfig() (*tls.Config, error) {
 	if !s.TLS {
@@ -55,14 +61,25 @@ func (s Security) tlsConfig() (*tls.Config, error) {
 			return nil, fmt.Errorf("the CA file %q holds no PEM certificate", s.CAFile)
 		}
 	}
-	if s.CertFile != "" || s.KeyFile != "" {
+	if s.CertFile == "" && s.KeyFile != "" {
+		return nil, errors.New("the client's key needs its certificate: give that with --tls-cert or ?cert=")
+	}
+	if s.CertFile != "" {
 		certificate, err := tls.LoadX509KeyPair(s.CertFile, cmp.Or(s.KeyFile, s.CertFile))
 		if err != nil {
-			return nil, fmt.Errorf("read the client certificate and its key: %w", err)
+			return nil, fmt.Errorf("read the client certificate and its key: %w: give both in PEM, with --tls-cert and --tls-key or ?cert= and ?key=", err)
 		}
 		config.Certificates = []tls.Certificate{certificate}
 	}
 	return config, nil
+}
+
+// connectionCure says what to look at when Kafka or NATS can't be reached.
+func connectionCure(err error) string {
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return "use a host name that the server's certificate has, and give its authority with --tls-ca or ?ca="
+	}
+	return "check that the server is running, its address, the credentials, and whether it wants TLS or a client certificate (--tls-cert or ?cert=)"
 }
 
 // saslMechanism returns nil when there are no credentials.
@@ -82,39 +99,4 @@ func (s Security) saslMechanism() (sasl.Mechanism, error) {
 		return scram.Mechanism(scram.SHA512, s.User, s.Password)
 	}
 	return nil, fmt.Errorf("unknown SASL mechanism %q: use plain, scram-sha-256 or scram-sha-512", s.Mechanism)
-}
-
-// connectNATS makes a connection that reconnects for ever. It takes the address's last settings.
-func connectNATS(a address, s Security) (*nats.Conn, error) {
-	s = s.completedFrom(a)
-	if err := a.noneLeft(); err != nil {
-		return nil, err
-	}
-	servers, err := a.servers()
-	if err != nil {
-		return nil, err
-	}
-	options := nats.GetDefaultOptions()
-	options.Name, options.MaxReconnect, options.ReconnectWait = "semel", -1, 500*time.Millisecond
-	options.Timeout = 10 * time.Second
-	options.User, options.Password, options.Secure = s.User, s.Password, s.TLS
-	for _, server := range servers {
-		if server.User == nil {
-			server.User = servers[0].User
-		}
-		options.Servers = append(options.Servers, server.String())
-	}
-	if options.TLSConfig, err = s.tlsConfig(); err != nil {
-		return nil, err
-	}
-	if s.CredsFile != "" {
-		if err := nats.UserCredentials(s.CredsFile)(&options); err != nil {
-			return nil, err
-		}
-	}
-	conn, err := options.Connect()
-	if err != nil {
-		return nil, fmt.Errorf("%w: check the address and the credentials, and that the server is running", err)
-	}
-	return conn, nil
 }

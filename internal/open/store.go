@@ -110,7 +110,7 @@ func openSQLite(ctx context.Context, a address, o StoreOptions) (*Backend, error
 
 func openNATS(ctx context.Context, a address, o StoreOptions) (*Backend, error) {
 	options := natskv.Options{Bucket: a.take("bucket"), Domain: a.take("domain"), Inspect: o.Inspect, Store: o.Store}
-	conn, err := connectNATS(a, o.Security)
+	conn, err := connectNATS(ctx, a, o.Security)
 	if err != nil {
 		return nil, err
 	}

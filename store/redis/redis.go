@@ -28,7 +28,7 @@ type Options struct {
 	// one that relies on replicas. If it restarts, the messages that it has
 	// forgotten can run again.
 	AllowNoAOF bool
-	// Inspect skips the start-up checks, for tools that only read.
+	// Inspect skips the start-up checks on a server that answers, for tools that only read.
 	Inspect bool
 	// Store configures leases, retention and logging.
 	Store store.Options
@@ -51,6 +51,9 @@ func New(ctx context.Context, client goredis.UniversalClient, opts ...Options) (
 	if err != nil {
 		return nil, err
 	}
+	if err := d.reach(ctx); err != nil {
+		return nil, err
+	}
 	s := store.New(d, o.Store)
 	if o.Inspect {
 		return s, nil
@@ -59,6 +62,21 @@ func New(ctx context.Context, client goredis.UniversalClient, opts ...Options) (
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// reach fails if no server answers. A refusal is an answer, and is left to the
+// checks, since the user may be denied PING alone.
+func (d *driver) reach(ctx context.Context) error {
+	_, err := await(ctx, func() ([]goredis.Cmder, error) {
+		return d.client.Pipelined(ctx, func(pipe goredis.Pipeliner) error { return pipe.Ping(ctx).Err() })
+	})
+	if _, refused := errors.AsType[goredis.Error](err); err == nil || refused {
+		return nil
+	}
+	if errors.Is(err, store.ErrUnusable) || errors.Is(err, context.Canceled) {
+		return err
+	}
+	return fmt.Errorf("%w: check that the server is running, its host and port, and whether it wants TLS (rediss://)", err)
 }
 
 func newDriver(client goredis.UniversalClient, o Options) (*driver, error) {

@@ -63,7 +63,7 @@ func (a *app) checkBroker(ctx context.Context, topics []string) (findings []stor
 	if a.name == "" || len(topics) == 0 {
 		a.note("give --name and --topic to check all that a consumer needs of the broker")
 	}
-	err := a.withBroker(topics, func(source *open.Source) error {
+	err := a.withBroker(ctx, topics, func(source *open.Source) error {
 		findings = source.Check(ctx, consumer.Subscription{
 			Name: a.name, Lease: store.DefaultLease, DeadLetters: a.name != "", Logger: slog.New(slog.DiscardHandler),
 		})

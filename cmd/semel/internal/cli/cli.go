@@ -87,7 +87,7 @@ func (a *app) command(getenv func(string) string) *cobra.Command {
 	flags.StringVar(&a.security.User, "user", "", "the broker's user")
 	flags.StringVar(&a.security.Password, "password", "", "that user's password; other users can't see SEMEL_PASSWORD")
 	flags.StringVar(&a.security.Mechanism, "sasl", "", "Kafka's `MECHANISM`: plain, scram-sha-256 or scram-sha-512")
-	flags.StringVar(&a.security.CredsFile, "creds", "", "`FILE` of NATS credentials")
+	flags.StringVar(&a.security.CredsFile, "creds", "", "`FILE` of NATS credentials, or of an nkey's seed")
 
 	// The environment isn't used for defaults, which the help would print.
 	root.PersistentPreRunE = func(*cobra.Command, []string) (err error) {
@@ -138,7 +138,9 @@ func (a *app) withStore(ctx context.Context, options open.StoreOptions, use func
 		return errNoStore
 	case hasScheme(a.storeURL, "memory"):
 		return errors.New("a memory store is inside its consumer's process, and out of this command's reach")
-	case !hasScheme(a.brokerURL, "kafka"): // Kafka's credentials are not for a store on NATS.
+	case hasScheme(a.brokerURL, "kafka"): // Kafka's credentials are not for a store on NATS.
+		options.Security.CredsFile = a.security.CredsFile
+	default:
 		options.Security = a.security
 	}
 	options.Store.PurgeEvery = -1
@@ -153,11 +155,11 @@ func (a *app) withStore(ctx context.Context, options open.StoreOptions, use func
 // existing opens a store as it is, and creates nothing.
 var existing = open.StoreOptions{Inspect: true}
 
-func (a *app) withBroker(topics []string, use func(*open.Source) error) error {
+func (a *app) withBroker(ctx context.Context, topics []string, use func(*open.Source) error) error {
 	if a.brokerURL == "" {
 		return errNoBroker
 	}
-	source, err := open.Broker(a.brokerURL, open.BrokerOptions{Topics: topics, Security: a.security})
+	source, err := open.BrokerContext(ctx, a.brokerURL, open.BrokerOptions{Topics: topics, Security: a.security})
 	if err != nil {
 		return err
 	}
@@ -168,7 +170,7 @@ func (a *app) withDeadLetters(ctx context.Context, use func(consumer.DeadLetters
 	if a.name == "" {
 		return errNoName
 	}
-	return a.withBroker(nil, func(source *open.Source) error {
+	return a.withBroker(ctx, nil, func(source *open.Source) error {
 		letters, err := source.DeadLetters(ctx, a.name)
 		if err != nil {
 			return err
