@@ -98,7 +98,7 @@ func TestMarkFailsWhenTheStoreFillsUpPartWay(t *testing.T) {
 		fmt.Fprintln(&keys, "key", n)
 	}
 	sh.stdin = keys.String()
-	assert.Contains(t, sh.fails("maxmemory", "mark", "--topic", "pay"), "safe to run this again")
+	assert.Regexp(t, `mark: .*maxmemory.*\n.*safe to run this again`, sh.fails("maxmemory", "mark", "--topic", "pay"))
 }
 
 func TestAClaimIsAsOldAsItsStartAndAbandonedOnceItLapses(t *testing.T) {
