@@ -144,7 +144,7 @@ func (t *trial) letters() ([]letter, error) {
 	if t.Mode == modeWatermill {
 		return t.rig.ledger.poisoned(t.ctx)
 	}
-	src, err := open.Broker(t.rig.brokerURL, open.BrokerOptions{})
+	src, err := open.Broker(t.ctx, t.rig.brokerURL, open.BrokerOptions{})
 	if err != nil {
 		return nil, err
 	}

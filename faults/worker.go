@@ -103,7 +103,7 @@ func (w *worker) run(ctx context.Context, config string) (err error) {
 		return err
 	}
 	defer w.store.Close()
-	if w.source, err = open.Broker(w.BrokerURL, open.BrokerOptions{Topics: []string{w.Name}}); err != nil {
+	if w.source, err = open.Broker(ctx, w.BrokerURL, open.BrokerOptions{Topics: []string{w.Name}}); err != nil {
 		return err
 	}
 	defer w.source.Close()

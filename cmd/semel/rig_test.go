@@ -165,7 +165,7 @@ func newKafka(t testing.TB) broker {
 }
 
 func (b broker) source(t testing.TB) *open.Source {
-	source, err := open.BrokerContext(t.Context(), b.url, open.BrokerOptions{Topics: []string{b.topic}})
+	source, err := open.Broker(t.Context(), b.url, open.BrokerOptions{Topics: []string{b.topic}})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, source.Close()) })
 	return source

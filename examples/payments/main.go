@@ -115,7 +115,7 @@ func run(ctx context.Context, args []string) error {
 	}
 
 	topics := open.List(o.topic)
-	source, err := open.Broker(o.broker, open.BrokerOptions{Topics: topics})
+	source, err := open.Broker(ctx, o.broker, open.BrokerOptions{Topics: topics})
 	if err != nil {
 		return err
 	}

@@ -156,7 +156,7 @@ func awaitConsuming(t *testing.T, logs ...string) {
 }
 
 func deadLetters(ctx context.Context, t require.TestingT, url, name string) (found []string) {
-	source, err := open.Broker(url, open.BrokerOptions{})
+	source, err := open.Broker(ctx, url, open.BrokerOptions{})
 	require.NoError(t, err)
 	defer source.Close()
 	letters, err := source.DeadLetters(ctx, name)

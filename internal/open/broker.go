@@ -37,14 +37,9 @@ type Source struct {
 	NATS *natsgo.Conn
 }
 
-// Broker is [BrokerContext] for a caller that never gives up.
-func Broker(url string, options BrokerOptions) (*Source, error) {
-	return BrokerContext(context.Background(), url, options)
-}
-
-// BrokerContext returns the source that a URL names, and creates nothing on the broker. The
+// Broker returns the source that a URL names, and creates nothing on the broker. The
 // forms are in docs/command.md.
-func BrokerContext(ctx context.Context, url string, options BrokerOptions) (*Source, error) {
+func Broker(ctx context.Context, url string, options BrokerOptions) (*Source, error) {
 	src, err := broker(ctx, url, options)
 	if err != nil {
 		return nil, describe("broker", url, err)

@@ -83,7 +83,7 @@ func TestABadURLIsRefusedWithTheCureAndWithoutItsPassword(t *testing.T) {
 		"kafka://" + closed + "?sasl=plain":         "user and a password",
 		"kafka://" + closed + "?ca=missing.pem":     "read the CA",
 	} {
-		_, err := open.BrokerContext(t.Context(), url, open.BrokerOptions{})
+		_, err := open.Broker(t.Context(), url, open.BrokerOptions{})
 		require.ErrorContains(t, err, cure, url)
 		assert.NotContains(t, err.Error(), "hush")
 	}
@@ -108,7 +108,7 @@ func TestCancellingEndsASilentNATSHandshake(t *testing.T) {
 	t.Parallel()
 	for name, connect := range map[string]func(context.Context, string) error{
 		"broker": func(ctx context.Context, url string) error {
-			_, err := open.BrokerContext(ctx, url, open.BrokerOptions{})
+			_, err := open.Broker(ctx, url, open.BrokerOptions{})
 			return err
 		},
 		"store": func(ctx context.Context, url string) error {
@@ -152,7 +152,7 @@ func TestKafkaCredentialsComeFromTheURLOrTheOptions(t *testing.T) {
 	require.NoError(t, err)
 
 	check := func(url string, security open.Security) error {
-		src, err := open.BrokerContext(t.Context(), url, open.BrokerOptions{Topics: []string{topic}, Security: security})
+		src, err := open.Broker(t.Context(), url, open.BrokerOptions{Topics: []string{topic}, Security: security})
 		require.NoError(t, err)
 		defer src.Close()
 		return store.Failed(src.Check(t.Context(), consumer.Subscription{Name: topic}))
@@ -174,9 +174,9 @@ func TestNATSIsReachedOverTLSWithAPasswordAndReconnectsForEver(t *testing.T) {
 		o.TLSConfig, o.TLSTimeout, o.AuthTimeout = &tls.Config{Certificates: https.TLS.Certificates}, 60, 60
 	})
 
-	_, err := open.BrokerContext(t.Context(), "tls://app:p%40ss@"+s.Addr, open.BrokerOptions{})
+	_, err := open.Broker(t.Context(), "tls://app:p%40ss@"+s.Addr, open.BrokerOptions{})
 	require.ErrorContains(t, err, "certificate")
-	src, err := open.BrokerContext(t.Context(), "tls://app:p%40ss@"+s.Addr+"?ca="+ca, open.BrokerOptions{})
+	src, err := open.Broker(t.Context(), "tls://app:p%40ss@"+s.Addr+"?ca="+ca, open.BrokerOptions{})
 	require.NoError(t, err)
 	defer src.Close()
 	assert.Equal(t, -1, src.NATS.Opts.MaxReconnect)

@@ -159,7 +159,7 @@ func (a *app) withBroker(ctx context.Context, topics []string, use func(*open.So
 	if a.brokerURL == "" {
 		return errNoBroker
 	}
-	source, err := open.BrokerContext(ctx, a.brokerURL, open.BrokerOptions{Topics: topics, Security: a.security})
+	source, err := open.Broker(ctx, a.brokerURL, open.BrokerOptions{Topics: topics, Security: a.security})
 	if err != nil {
 		return err
 	}
