@@ -47,7 +47,7 @@ func (s *Source) inspect(ctx context.Context, client *wire.Client, sub consumer.
 	if !passed("connection", err) {
 		return findings
 	}
-	replicas := min(3, layout.Brokers)
+	replicas := min(3, len(layout.Brokers))
 	for _, topic := range s.topics {
 		replicas = max(replicas, layout.Topics[topic].Replicas)
 		var err error
@@ -96,7 +96,7 @@ func checkGroup(ctx context.Context, client *wire.Client, name string) error {
 	if name == "" {
 		return errors.New("the consumer has no name, which would be its group's")
 	}
-	if _, err := group.NewMember(client, group.Config{Group: name}).Committed(ctx, nil); wire.IsFatal(err) {
+	if _, err := group.NewMember(client, group.Config{Group: name}).Committed(ctx, wire.Layout{}, nil); wire.IsFatal(err) {
 		return fmt.Errorf("use group %q (allow this user to Read it): %w", name, err)
 	}
 	return nil // anything else is an outage, which Run waits out

@@ -69,9 +69,9 @@ func (c committer) eachReplays(do func(*replays)) {
 
 // commit returns only an error that is worth another try.
 func (c committer) commit(ctx context.Context) error {
-	offsets := map[wire.Partition]int64{}
+	offsets := map[wire.Partition]wire.Position{}
 	for _, p := range c.partitions {
-		if mark := p.ledger.watermark(); mark != p.committed.Load() {
+		if mark := p.ledger.watermark(); mark != *p.committed.Load() {
 			offsets[p.Partition] = mark
 		}
 	}
@@ -80,11 +80,11 @@ func (c committer) commit(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	err := c.gen.share.Commit(ctx, offsets)
+	err := c.gen.share.Commit(ctx, c.gen.layout, offsets)
 	if err == nil {
 		for _, p := range c.partitions {
 			if mark, sent := offsets[p.Partition]; sent {
-				p.committed.Store(mark)
+				p.committed.Store(&mark)
 			}
 		}
 		return nil

@@ -56,15 +56,15 @@ func newFetcher(g *generation, offsets map[wire.Partition]group.Offset) *fetcher
 	budget := min(cmp.Or(g.sub.MaxBytes, maxReadAhead), maxReadAhead)
 	f.fetchBytes = min(max(budget/max(2*len(offsets), 1), minFetchBytes), maxFetchBytes)
 	for _, id := range g.share.Partitions {
-		offset := offsets[id].Next
+		start := offsets[id].Next
 		if id.Topic == g.replayTopic && !offsets[id].Ours {
-			offset = group.NoOffset // a reset of the whole group must not skip waiting replays
+			start = group.NoOffset // a reset of the whole group must not skip waiting replays
 		}
 		p := &partition{
-			Partition: id, fetcher: f, ledger: newLedger(offset), arrived: make(chan struct{}, 1),
-			next: max(offset, 0), placed: offset != group.NoOffset,
+			Partition: id, fetcher: f, ledger: newLedger(start), arrived: make(chan struct{}, 1),
+			next: wire.Position{Offset: max(start.Offset, 0), Epoch: start.Epoch}, placed: start.Offset >= 0,
 		}
-		p.committed.Store(offset)
+		p.committed.Store(&start)
 		if id.Topic == g.replayTopic {
 			p.replays = &replays{gen: g, partition: p}
 		}
@@ -80,11 +80,12 @@ func (f *fetcher) route(ctx context.Context, layout wire.Layout) (trouble error)
 	defer f.mu.Unlock()
 	defer f.changed.Broadcast()
 	for _, p := range f.partitions {
-		addr, err := layout.Leader(p.Partition)
+		leader, err := layout.Leader(p.Partition)
 		if err = cmp.Or(err, p.err); err != nil {
 			trouble = fmt.Errorf("fetch %v: %w", p.Partition, err)
 		}
-		if p.leader = addr; addr != "" && !f.brokers[addr] {
+		p.leader = leader
+		if addr := leader.Addr; addr != "" && !f.brokers[addr] {
 			f.brokers[addr] = true
 			f.lanes.Go(func() { f.run(ctx, addr, longLane) })
 			f.lanes.Go(func() { f.run(ctx, addr, quickLane) })
@@ -112,7 +113,7 @@ func (f *fetcher) run(ctx context.Context, addr string, l lane) {
 		}
 		asks := make([]wire.Ask, len(picked))
 		for i, p := range picked {
-			asks[i] = wire.Ask{Partition: p.Partition, Offset: p.next}
+			asks[i] = wire.Ask{Partition: p.Partition, Position: p.next, Leader: p.leader, Checked: p.checked == p.leader}
 		}
 		f.mu.Unlock()
 		answers := f.fetch(ctx, addr, asks, l)
@@ -122,8 +123,8 @@ func (f *fetcher) run(ctx context.Context, addr string, l lane) {
 				p.pollAt = ""
 			}
 			// Both lanes may have asked for it. The first answer counts.
-			if p.next == asks[i].Offset && ctx.Err() == nil {
-				f.accept(p, answers[i])
+			if p.next == asks[i].Position && ctx.Err() == nil {
+				f.accept(p, asks[i].Leader, answers[i])
 			}
 		}
 		f.changed.Broadcast()
@@ -145,7 +146,7 @@ func (f *fetcher) pick(addr string, l lane) []*partition {
 	var picked []*partition
 	for _, p := range f.partitions {
 		switch {
-		case p.leader != addr || p.buffered >= f.fetchBytes:
+		case p.leader.Addr != addr || p.buffered >= f.fetchBytes:
 		case l == longLane && p.caughtUp:
 			p.pollAt = addr
 			picked = append(picked, p)
@@ -157,37 +158,37 @@ func (f *fetcher) pick(addr string, l lane) []*partition {
 	return picked
 }
 
-func (f *fetcher) accept(p *partition, answer wire.Answer) {
+func (f *fetcher) accept(p *partition, from wire.Leader, answer wire.Answer) {
 	if p.err = answer.Err; p.err != nil {
 		if wire.IsFatal(p.err) || errors.Is(p.err, batch.ErrUnreadable) {
 			f.gen.end(wire.Fatal(fmt.Errorf("fetch %v: %w", p.Partition, p.err)))
 		}
-		p.leader, p.caughtUp = "", false
+		p.leader, p.caughtUp = wire.Leader{}, false
 		signal(f.trouble)
 		return
 	}
 	chunk := answer.Chunk
-	p.caughtUp = chunk.Next >= answer.End
-	if chunk.Next == p.next && (p.placed || answer.End == wire.Unknown) {
+	p.checked, p.caughtUp = from, chunk.Next >= answer.End
+	if chunk.Next == p.next.Offset && (p.placed || answer.End == wire.Unknown) {
 		return
 	}
 	if chunk.Size() == 0 && p.placed {
 		f.reportJump(p, chunk.Next, answer.End)
 	}
 	f.clock++
-	p.next, p.placed, p.servedAt = chunk.Next, true, f.clock
+	p.next, p.placed, p.servedAt = wire.Position{Offset: chunk.Next, Epoch: chunk.Epoch}, true, f.clock
 	p.chunks, p.buffered = append(p.chunks, chunk), p.buffered+chunk.Size()
 	signal(p.arrived)
 }
 
 func (f *fetcher) reportJump(p *partition, start, end int64) {
 	log := f.gen.sub.Logger.With("topic", p.Topic, "partition", p.Index)
-	if p.next > start {
-		log.Error("semel: the Kafka log ends before the group's offset, so it was cut or replaced; reading it again from its start",
-			"offset", p.next, "start", start, "end", end)
+	if p.next.Offset > start {
+		log.Error("semel: the Kafka log lacks what came before the group's offset, so it was cut or replaced; going back to read what it holds now",
+			"offset", p.next.Offset, "start", start, "end", end)
 	} else if p.replays == nil { // replays are deleted only once they are settled
 		log.Error("semel: Kafka deleted records before they were read; going on from the oldest that is left",
-			"from", p.next, "to", start-1, "skipped", start-p.next)
+			"from", p.next.Offset, "to", start-1, "skipped", start-p.next.Offset)
 	}
 }
 

@@ -21,13 +21,14 @@ import (
 
 const layoutEvery = 2 * time.Second
 
-var errTopicChanged = errors.New("a topic's partitions have changed")
+var errTopicChanged = errors.New("a topic has changed")
 
 // A generation works through one share of the partitions, from a rebalance to the next.
 type generation struct {
 	*feed
 	in     consumer.Intake
 	share  *group.Generation
+	layout wire.Layout    // at the start; its IDs say which topics the offsets are in
 	counts map[string]int // the partitions in each topic, when they were shared out
 
 	stop  context.CancelCauseFunc
@@ -37,7 +38,7 @@ type generation struct {
 }
 
 func newGeneration(f *feed, in consumer.Intake, share *group.Generation, layout wire.Layout) *generation {
-	g := &generation{feed: f, in: in, share: share, counts: map[string]int{}}
+	g := &generation{feed: f, in: in, share: share, layout: layout, counts: map[string]int{}}
 	for name, topic := range layout.Topics {
 		g.counts[name] = len(topic.Leaders)
 	}
@@ -128,7 +129,7 @@ func (g *generation) serve(ctx, alive context.Context) {
 func (g *generation) committed(ctx context.Context) (offsets map[wire.Partition]group.Offset, err error) {
 	failures := 0
 	err = wire.Persist(ctx, store.Forever, func() error {
-		offsets, err = g.member.Committed(ctx, g.share.Partitions)
+		offsets, err = g.member.Committed(ctx, g.layout, g.share.Partitions)
 		g.report("commit", &failures, err)
 		return err
 	})
@@ -136,7 +137,7 @@ func (g *generation) committed(ctx context.Context) (offsets map[wire.Partition]
 }
 
 // watch keeps the fetcher pointed at the leaders until ctx ends, and ends the
-// generation when a topic gains partitions or goes.
+// generation when a topic gains partitions, goes or is replaced.
 func (g *generation) watch(ctx context.Context, fetcher *fetcher) {
 	topics := slices.Collect(maps.Keys(g.counts))
 	for troubles, failures := 0, 0; ctx.Err() == nil; {
@@ -171,11 +172,18 @@ func (g *generation) watch(ctx context.Context, fetcher *fetcher) {
 func (g *generation) compare(layout wire.Layout) error {
 	for name, count := range g.counts {
 		topic := layout.Topics[name]
+		old, ours := g.layout.Topics[name]
 		switch {
 		case isMissing(topic.Err) && count > 0:
 			// These offsets would be wrong in a new topic of the same name.
 			g.fenced.Store(true)
 			return fmt.Errorf("%w: %s is gone", errTopicChanged, name)
+		case ours && topic.ID.Known() && topic.ID != old.ID:
+			if old.ID.Known() {
+				g.fenced.Store(true)
+				g.sub.Logger.Warn("semel: the Kafka topic was deleted and created again; reading the new one from its start", "topic", name)
+			}
+			return fmt.Errorf("%w: %s has the ID %v", errTopicChanged, name, topic.ID)
 		case topic.Err == nil && len(topic.Leaders) != count:
 			return fmt.Errorf("%w: %s has %d", errTopicChanged, name, len(topic.Leaders))
 		}

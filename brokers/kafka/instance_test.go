@@ -2,15 +2,20 @@ package kafka_test
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"log/slog"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
+	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/semel-go/semel/consumer"
 )
@@ -165,26 +170,44 @@ func (b *logBuffer) String() string {
 	return b.text.String()
 }
 
-// A line counts an instance's traffic, and can drop all that it sends.
+// A line counts an instance's traffic, and can drop or hold up what it sends.
 type line struct {
 	dials, received atomic.Int64
 	silent          atomic.Bool
+	// expired is how many of the first connections fail when they are next used.
+	expired atomic.Int64
+	held    atomic.Pointer[hold]
 }
+
+type hold struct {
+	keys []kmsg.Key
+	over context.Context
+}
+
+// hold keeps back requests of these kinds until release is called or the test ends.
+func (l *line) hold(t *testing.T, keys ...kmsg.Key) (release func()) {
+	over, release := context.WithCancel(t.Context())
+	l.held.Store(&hold{keys, over})
+	return release
+}
+
+func (l *line) expire() { l.expired.Store(l.dials.Load()) }
 
 // tap puts the instances that start from now on behind a new line.
 func (c *cluster) tap() *line {
 	l := new(line)
 	c.config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-		l.dials.Add(1)
+		number := l.dials.Add(1)
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return tapped{conn, l}, err
+		return tapped{conn, l, number}, err
 	}
 	return l
 }
 
 type tapped struct {
 	net.Conn
-	line *line
+	line   *line
+	number int64
 }
 
 func (c tapped) Read(p []byte) (int, error) {
@@ -196,6 +219,12 @@ func (c tapped) Read(p []byte) (int, error) {
 func (c tapped) Write(p []byte) (int, error) {
 	if c.line.silent.Load() {
 		return len(p), nil
+	}
+	if c.number <= c.line.expired.Load() {
+		return 0, syscall.EPIPE
+	}
+	if h := c.line.held.Load(); h != nil && slices.Contains(h.keys, kmsg.Key(binary.BigEndian.Uint16(p[4:]))) {
+		<-h.over.Done()
 	}
 	return c.Conn.Write(p)
 }

@@ -26,7 +26,7 @@ type journal struct {
 	client     *wire.Client
 	partition  wire.Partition
 	batchBytes int
-	leader     atomic.Pointer[string]
+	leader     atomic.Pointer[wire.Leader]
 
 	cancel  context.CancelFunc
 	ctx     context.Context // a shared write outlives any one caller
@@ -68,11 +68,11 @@ func (j *journal) close() {
 	j.writers.Wait()
 }
 
-// atLeader calls do with the leader's address, again if that moves.
-func (j *journal) atLeader(ctx context.Context, do func(addr string) error) error {
+// atLeader calls do with the leader, again if that moves.
+func (j *journal) atLeader(ctx context.Context, do func(wire.Leader) error) error {
 	err := wire.Persist(ctx, leaderPatience, func() error {
-		addr := j.leader.Load()
-		if addr == nil {
+		leader := j.leader.Load()
+		if leader == nil {
 			layout, err := locate(ctx, j.client, j.partition.Topic)
 			if err != nil {
 				return err
@@ -81,10 +81,10 @@ func (j *journal) atLeader(ctx context.Context, do func(addr string) error) erro
 			if err != nil {
 				return err
 			}
-			addr = &found
-			j.leader.Store(addr)
+			leader = &found
+			j.leader.Store(leader)
 		}
-		err := do(*addr)
+		err := do(*leader)
 		if err != nil {
 			j.leader.Store(nil)
 		}
@@ -140,8 +140,8 @@ func (j *journal) flush() {
 		for rest := w.records; len(rest) > 0 && w.err == nil; {
 			n := j.fit(rest)
 			var offset int64
-			w.err = j.atLeader(j.ctx, func(addr string) (err error) {
-				offset, err = j.client.Append(j.ctx, addr, j.partition, rest[:n])
+			w.err = j.atLeader(j.ctx, func(leader wire.Leader) (err error) {
+				offset, err = j.client.Append(j.ctx, leader.Addr, j.partition, rest[:n])
 				return err
 			})
 			for i := range int64(n) {
@@ -165,8 +165,8 @@ func (j *journal) fit(records []wire.Record) int {
 }
 
 func (j *journal) end(ctx context.Context) (end int64, err error) {
-	err = j.atLeader(ctx, func(addr string) error {
-		_, end, err = j.client.Bounds(ctx, addr, j.partition)
+	err = j.atLeader(ctx, func(leader wire.Leader) error {
+		_, end, err = j.client.Bounds(ctx, leader, j.partition)
 		return err
 	})
 	return end, err
@@ -193,9 +193,9 @@ func (j *journal) read(ctx context.Context, from, end int64) iter.Seq2[batch.Rec
 
 // fetch returns a chunk that leads past from, which must be before the log's end.
 func (j *journal) fetch(ctx context.Context, from int64) (chunk batch.Chunk, err error) {
-	err = j.atLeader(ctx, func(addr string) error {
-		ask := wire.Ask{Partition: j.partition, Offset: from}
-		answer := j.client.Fetch(ctx, addr, []wire.Ask{ask}, maxFetchBytes, 0)[0]
+	err = j.atLeader(ctx, func(leader wire.Leader) error {
+		ask := wire.Ask{Partition: j.partition, Position: wire.Position{Offset: from, Epoch: wire.Unknown}, Leader: leader}
+		answer := j.client.Fetch(ctx, leader.Addr, []wire.Ask{ask}, maxFetchBytes, 0)[0]
 		if chunk = answer.Chunk; answer.Err == nil && chunk.Next <= from {
 			return kafkago.OffsetNotAvailable
 		}

@@ -1,6 +1,10 @@
 package kafka
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+)
 
 // A ledger knows how far a partition's work is finished. It holds only the
 // unfinished offsets, so one stuck record costs no more as others pass it.
@@ -10,6 +14,9 @@ type ledger struct {
 	pending receipt
 	// next is the first offset not yet delivered or passed over.
 	next int64
+	// epoch is that of the newest batch seen. A log that has it up to some offset has
+	// all that was read before that offset, so it serves for every watermark.
+	epoch int32
 }
 
 // A receipt is one unfinished offset.
@@ -19,8 +26,8 @@ type receipt struct {
 	before, after *receipt // nil once it has left the ring
 }
 
-func newLedger(next int64) *ledger {
-	l := &ledger{next: next}
+func newLedger(start wire.Position) *ledger {
+	l := &ledger{next: start.Offset, epoch: start.Epoch}
 	l.pending.before, l.pending.after = &l.pending, &l.pending
 	return l
 }
@@ -49,23 +56,24 @@ func (r *receipt) unlink() {
 	}
 }
 
-// moveTo notes that nothing is left to deliver before next. Moving back means
-// that the log was cut or replaced, so the unfinished offsets name nothing now.
-func (l *ledger) moveTo(next int64) {
+// moveTo notes that nothing is left to deliver before next. Moving back means that
+// the log was cut or replaced, so the unfinished offsets from there name nothing now.
+func (l *ledger) moveTo(next int64, epoch int32) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for next < l.next && l.pending.after != &l.pending {
-		l.pending.after.unlink()
+	for l.pending.before != &l.pending && l.pending.before.offset >= next {
+		l.pending.before.unlink()
 	}
-	l.next = next
+	l.next, l.epoch = next, epoch
 }
 
-// watermark is the offset to commit: everything before it is finished.
-func (l *ledger) watermark() int64 {
+// watermark is the position to commit: everything before it is finished.
+func (l *ledger) watermark() wire.Position {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	mark := wire.Position{Offset: l.next, Epoch: l.epoch}
 	if first := l.pending.after; first != &l.pending {
-		return first.offset
+		mark.Offset = first.offset
 	}
-	return l.next
+	return mark
 }

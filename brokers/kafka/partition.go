@@ -17,18 +17,19 @@ type partition struct {
 	ledger  *ledger
 	// replays is set in a partition of the replay topic.
 	replays *replays
-	// committed is the offset that the group is known to have.
-	committed atomic.Int64
+	// committed is the position that the group is known to have.
+	committed atomic.Pointer[wire.Position]
 	// arrived wakes the goroutine that delivers.
 	arrived chan struct{}
 
 	// The fetcher's mutex guards the rest.
-	next     int64 // the offset to fetch
-	placed   bool  // whether next is more than a guess at the log's start
+	next     wire.Position // where to fetch
+	placed   bool          // whether next is more than a guess at the log's start
 	chunks   []batch.Chunk
 	buffered int
-	leader   string // empty after a failure, until it is looked up again
-	pollAt   string // the broker at which a long poll is waiting for it
+	leader   wire.Leader // zero after a failure, until it is looked up again
+	checked  wire.Leader // the last whose log is known to lead up to next
+	pollAt   string      // the broker at which a long poll is waiting for it
 	caughtUp bool
 	servedAt uint64
 	err      error
@@ -41,6 +42,8 @@ func (g *generation) deliver(ctx context.Context, p *partition, flow consumer.Pa
 		if !ok {
 			return nil
 		}
+		// A watermark within the chunk needs its epoch.
+		p.ledger.moveTo(min(chunk.From, chunk.Next), chunk.Epoch)
 		messages, bytes := 0, 0
 		for r, err := range chunk.Records() {
 			if err != nil {
@@ -66,7 +69,7 @@ func (g *generation) deliver(ctx context.Context, p *partition, flow consumer.Pa
 			}
 			messages, bytes = messages-1, bytes-size
 		}
-		p.ledger.moveTo(chunk.Next)
+		p.ledger.moveTo(chunk.Next, chunk.Epoch)
 		p.fetcher.pop(p)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/semel-go/semel/consumer"
 )
@@ -163,7 +164,7 @@ func (c *cluster) serve(end int64, log func(offset int64) []byte) {
 			c.fake.SleepControl(func() { time.Sleep(20 * time.Millisecond) })
 		}
 		res := req.ResponseKind().(*kmsg.FetchResponse)
-		res.Topics = []kmsg.FetchResponseTopic{{Topic: c.topic, Partitions: []kmsg.FetchResponseTopicPartition{
+		res.Topics = []kmsg.FetchResponseTopic{{TopicID: req.(*kmsg.FetchRequest).Topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{
 			{HighWatermark: end, LastStableOffset: end, RecordBatches: log(offset)},
 		}}}
 		return res, nil, true
@@ -290,16 +291,24 @@ func TestDeletedTopicEndsTheRun(t *testing.T) {
 
 func TestLeaderChangesLoseAndRepeatNothing(t *testing.T) {
 	t.Parallel()
-	c := fakeCluster(t).create(1)
-	in := c.start()
-	for round := range 6 {
-		bodies := numbers(10*round, 10*round+10)
-		c.send(bodies...)
-		require.NoError(t, c.fake.MoveTopicPartition(c.topic, 0, (c.fake.LeaderFor(c.topic, 0)+1)%3))
-		in.finish(bodies...)
+	for name, versions := range map[string]*kversion.Versions{
+		"2.2": kversion.V2_2_0(), "2.4": kversion.V2_4_0(), "2.8": kversion.V2_8_0(), "latest": kversion.Stable(),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := fakeCluster(t, kfake.MaxVersions(versions)).create(1)
+			in := c.start()
+			for round := range 6 {
+				bodies := numbers(10*round, 10*round+10)
+				c.send(bodies...)
+				c.elect()
+				in.finish(bodies...)
+			}
+			c.awaitNoLag()
+			assert.Zero(t, in.drains.Load())
+			assert.Empty(t, in.log.String())
+		})
 	}
-	c.awaitNoLag()
-	assert.Zero(t, in.drains.Load())
 }
 
 func TestStuckPartitionHoldsLittleAndDelaysNoOther(t *testing.T) {

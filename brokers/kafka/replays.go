@@ -22,7 +22,7 @@ const tidyEvery = 250 * time.Millisecond
 type replays struct {
 	gen       *generation
 	partition *partition
-	trimmed   int64
+	trimmed   wire.Position
 
 	mu      sync.Mutex
 	settled []*splitReceipt
@@ -109,13 +109,13 @@ func (r *replays) removeParts(ctx context.Context) error {
 // trim deletes the settled replays. The topic expires nothing, so they would
 // otherwise outlive their keys, and run again if the group lost its offsets.
 func (r *replays) trim(ctx context.Context) error {
-	offset := r.partition.committed.Load()
-	if offset <= r.trimmed {
+	committed := *r.partition.committed.Load()
+	if committed.Offset <= 0 || committed == r.trimmed {
 		return nil
 	}
-	err := r.gen.client.Trim(ctx, r.partition.Partition, offset)
+	err := r.gen.client.Trim(ctx, r.partition.Partition, r.gen.layout.Topics[r.partition.Topic].ID, committed)
 	if err == nil {
-		r.trimmed = offset
+		r.trimmed = committed
 	}
 	return err
 }

@@ -8,12 +8,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/brokers/kafka/internal/wire"
 	"github.com/semel-go/semel/consumer"
 )
 
 func TestLedgerHoldsOnlyTheUnfinishedAndNeverPassesOne(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	l, next := newLedger(0), int64(0)
+	l, next := newLedger(wire.Position{}), int64(0)
 	var open []*receipt
 	for range 5000 {
 		switch step := random.IntN(5); {
@@ -22,7 +23,7 @@ func TestLedgerHoldsOnlyTheUnfinishedAndNeverPassesOne(t *testing.T) {
 			open = append(open, l.open(next-1))
 		case step == 2:
 			next += random.Int64N(1000)
-			l.moveTo(next)
+			l.moveTo(next, 0)
 		case len(open) > 0:
 			i := random.IntN(len(open))
 			open[i].Ack()
@@ -35,18 +36,23 @@ func TestLedgerHoldsOnlyTheUnfinishedAndNeverPassesOne(t *testing.T) {
 		for r := l.pending.after; r != &l.pending; r = r.after {
 			held++
 		}
-		require.Equal(t, want, l.watermark())
+		require.Equal(t, want, l.watermark().Offset)
 		require.Len(t, open, held)
 	}
 }
 
-func TestLedgerForgetsTheOffsetsOfAReplacedLog(t *testing.T) {
-	l := newLedger(100)
-	old := l.open(100)
-	l.moveTo(0)
+func TestLedgerForgetsOnlyTheOffsetsThatWereCut(t *testing.T) {
+	l := newLedger(wire.Position{Offset: 100})
+	kept, cut := l.open(100), l.open(105)
+	l.moveTo(103, 1)
+	l.open(107)
+	assert.Equal(t, wire.Position{Offset: 100, Epoch: 1}, l.watermark())
+	kept.Ack()
+	assert.EqualValues(t, 107, l.watermark().Offset)
+
+	l.moveTo(0, 0)
 	l.open(0)
-	assert.Zero(t, l.watermark())
-	old.Ack()
+	cut.Ack()
 	assert.Zero(t, l.watermark())
 }
 

@@ -68,6 +68,8 @@ type Chunk struct {
 	// The chunk accounts for the offsets from From up to Next, whether they hold
 	// records, markers, aborted records or nothing.
 	From, Next int64
+	// Epoch is that of the leader that wrote the last batch.
+	Epoch int32
 
 	data    []byte
 	aborted []Aborted
@@ -95,6 +97,7 @@ func Verify(data []byte, aborted []Aborted, from, end int64) (Chunk, error) {
 			return chunk, err
 		}
 		chunk.data, chunk.Next = data[:len(chunk.data)+len(h)], max(chunk.Next, h.last()+1)
+		chunk.Epoch = h.int32(atLeaderEpoch)
 	}
 }
 

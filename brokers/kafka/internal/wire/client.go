@@ -45,7 +45,7 @@ type Client struct {
 	mu      sync.Mutex
 	idle    map[string][]*conn // nil once closed
 	brokers []string           // as last listed by the cluster
-	good    string             // the last to answer a question that any broker can
+	good    string             // the first to be asked what any broker can answer
 }
 
 // NewClient makes no connection.
@@ -69,26 +69,30 @@ func (c *Client) Close() {
 // Call sends m to the broker at addr, which may hold it for wait, and decodes the
 // answer into the struct that response points to. The broker may get m twice.
 func (c *Client) Call(ctx context.Context, addr string, wait time.Duration, m protocol.Message, response any) error {
-	req, err := encode(m)
-	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, wait+Timeout)
-		defer cancel()
-		err = c.send(ctx, addr, req, response)
-	}
+	req, err := newRequest(m, response)
 	if err != nil {
+		return err
+	}
+	return c.do(ctx, addr, wait, req)
+}
+
+func (c *Client) do(ctx context.Context, addr string, wait time.Duration, req request) error {
+	ctx, cancel := context.WithTimeout(ctx, wait+Timeout)
+	defer cancel()
+	if err := c.send(ctx, addr, req); err != nil {
 		return fmt.Errorf("broker %s: %w", addr, err)
 	}
 	return nil
 }
 
-func (c *Client) send(ctx context.Context, addr string, req request, response any) error {
+func (c *Client) send(ctx context.Context, addr string, req request) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	// A broker closes a connection that sat idle or whose login has expired, so
 	// only a new connection's failure counts.
 	if cn := c.take(addr); cn != nil {
-		if err := c.use(ctx, addr, cn, req, response); err == nil || ctx.Err() != nil {
+		if err := c.use(ctx, addr, cn, req); err == nil || ctx.Err() != nil {
 			return err
 		}
 	}
@@ -96,7 +100,7 @@ func (c *Client) send(ctx context.Context, addr string, req request, response an
 	if err != nil {
 		return err
 	}
-	return c.use(ctx, addr, cn, req, response)
+	return c.use(ctx, addr, cn, req)
 }
 
 func (c *Client) take(addr string) *conn {
@@ -110,8 +114,8 @@ func (c *Client) take(addr string) *conn {
 	return conns[len(conns)-1]
 }
 
-func (c *Client) use(ctx context.Context, addr string, cn *conn, req request, response any) error {
-	err := cn.exchange(ctx, req, response)
+func (c *Client) use(ctx context.Context, addr string, cn *conn, req request) error {
+	err := cn.exchange(ctx, req)
 	c.mu.Lock()
 	keep := err == nil && c.idle != nil && len(c.idle[addr]) < maxIdlePerBroker
 	if keep {
@@ -126,6 +130,14 @@ func (c *Client) use(ctx context.Context, addr string, cn *conn, req request, re
 
 // CallAny is [Client.Call] to the first broker that answers.
 func (c *Client) CallAny(ctx context.Context, m protocol.Message, response any) error {
+	req, err := newRequest(m, response)
+	if err != nil {
+		return err
+	}
+	return c.doAny(ctx, req)
+}
+
+func (c *Client) doAny(ctx context.Context, req request) error {
 	c.mu.Lock()
 	addrs := slices.Concat([]string{c.good}, c.opts.Seeds, c.brokers)
 	c.mu.Unlock()
@@ -135,11 +147,11 @@ func (c *Client) CallAny(ctx context.Context, m protocol.Message, response any) 
 		if addr == "" || slices.Contains(addrs[:i], addr) {
 			continue
 		}
-		err := c.Call(ctx, addr, 0, m, response)
+		err := c.do(ctx, addr, 0, req)
 		if err == nil {
-			c.mu.Lock()
-			c.good = addr
-			c.mu.Unlock()
+			if i > 0 {
+				c.prefer(addr)
+			}
 			return nil
 		}
 		if errs = append(errs, err); ctx.Err() != nil {
@@ -147,6 +159,13 @@ func (c *Client) CallAny(ctx context.Context, m protocol.Message, response any) 
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// prefer has the broker at addr asked first from now on.
+func (c *Client) prefer(addr string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.good = addr
 }
 
 // Address joins a host and a port as a broker reports them.

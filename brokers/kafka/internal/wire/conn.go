@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 
@@ -19,14 +20,13 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 )
 
-// versions has the one version in which each request is sent. Kafka 2.2 to 4
-// accept them all, and none has tagged fields, which protocol.Marshal can't write.
+// versions has the one version in which each of kafka-go's messages is sent. Kafka
+// 2.2 to 4 accept them all, but for OffsetForLeaderEpoch, which can be done without.
+// None has tagged fields, which protocol.Marshal can't write.
 var versions = map[protocol.ApiKey]int16{
 	protocol.ApiVersions:      0,
 	protocol.SaslHandshake:    1,
 	protocol.SaslAuthenticate: 1,
-	protocol.Metadata:         7,
-	protocol.Fetch:            10,
 	protocol.Produce:          7,
 	protocol.ListOffsets:      4,
 	protocol.CreateTopics:     3,
@@ -39,22 +39,32 @@ var versions = map[protocol.ApiKey]int16{
 	protocol.LeaveGroup:       2,
 	protocol.OffsetCommit:     6,
 	protocol.OffsetFetch:      5,
+
+	protocol.OffsetForLeaderEpoch: 3,
 }
 
 const (
 	maxResponseBytes = 256 << 20
 	tlsAlert         = 0x15
+	notAReplica      = -1
 )
 
-// A request is encoded once, so that it can be sent again.
+// A request can be sent more than once, and to brokers of different ages.
 type request struct {
-	key  protocol.ApiKey
-	body []byte
+	key      protocol.ApiKey
+	versions []int16 // the best first
+	encode   func(version int16) []byte
+	decode   func(frame []byte, version int16) error
 }
 
-func encode(m protocol.Message) (request, error) {
-	body, err := protocol.Marshal(versions[m.ApiKey()], reflect.ValueOf(m).Elem().Interface())
-	return request{m.ApiKey(), body}, err
+func newRequest(m protocol.Message, response any) (request, error) {
+	version := versions[m.ApiKey()]
+	body, err := protocol.Marshal(version, reflect.ValueOf(m).Elem().Interface())
+	return request{
+		key: m.ApiKey(), versions: []int16{version},
+		encode: func(int16) []byte { return body },
+		decode: func(frame []byte, _ int16) error { return protocol.Unmarshal(frame, version, response) },
+	}, err
 }
 
 // A conn carries one request at a time. After any error it must be closed.
@@ -124,20 +134,29 @@ func (c *conn) authenticate(ctx context.Context, mechanism sasl.Mechanism) error
 }
 
 func (c *conn) call(ctx context.Context, m protocol.Message, response any) error {
-	req, err := encode(m)
+	req, err := newRequest(m, response)
 	if err != nil {
 		return err
 	}
-	return c.exchange(ctx, req, response)
+	return c.exchange(ctx, req)
+}
+
+func (c *conn) version(req request) (int16, error) {
+	for _, version := range req.versions {
+		if req.key == protocol.ApiVersions || slices.ContainsFunc(c.offered, func(api apiversions.ApiKeyResponse) bool {
+			return api.ApiKey == int16(req.key) && api.MinVersion <= version && version <= api.MaxVersion
+		}) {
+			return version, nil
+		}
+	}
+	return 0, Fatal(fmt.Errorf("the broker doesn't accept version %d of %v; %w", slices.Min(req.versions), req.key, errNotOffered))
 }
 
 // exchange returns as soon as ctx ends, even from a long poll.
-func (c *conn) exchange(ctx context.Context, req request, response any) error {
-	version := versions[req.key]
-	for _, api := range c.offered {
-		if api.ApiKey == int16(req.key) && (version < api.MinVersion || version > api.MaxVersion) {
-			return Fatal(fmt.Errorf("the broker doesn't accept version %d of %v; Kafka 2.2 or later is needed", version, req.key))
-		}
+func (c *conn) exchange(ctx context.Context, req request) error {
+	version, err := c.version(req)
+	if err != nil {
+		return err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = c.SetDeadline(time.Unix(1, 0)) })
 	frame, err := c.roundTrip(req, version)
@@ -147,18 +166,18 @@ func (c *conn) exchange(ctx context.Context, req request, response any) error {
 	if err != nil {
 		return err
 	}
-	return protocol.Unmarshal(frame, version, response)
+	return req.decode(frame, version)
 }
 
 func (c *conn) roundTrip(req request, version int16) ([]byte, error) {
 	c.sent++
-	order := binary.BigEndian
-	out := make([]byte, 4, 14+len(c.clientID)+len(req.body))
+	order, body := binary.BigEndian, req.encode(version)
+	out := make([]byte, 4, 14+len(c.clientID)+len(body))
 	out = order.AppendUint16(out, uint16(req.key))
 	out = order.AppendUint16(out, uint16(version))
 	out = order.AppendUint32(out, c.sent)
 	out = order.AppendUint16(out, uint16(len(c.clientID)))
-	out = append(append(out, c.clientID...), req.body...)
+	out = append(append(out, c.clientID...), body...)
 	order.PutUint32(out, uint32(len(out)-4))
 	if _, err := c.Write(out); err != nil {
 		return nil, err
@@ -173,7 +192,7 @@ func (c *conn) roundTrip(req request, version int16) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case size < 4 || size > maxResponseBytes || order.Uint32(head[4:]) != c.sent:
-		return nil, errors.New("the answer is not Kafka's; check the port")
+		return nil, errNotKafka
 	}
 	frame := make([]byte, size-4)
 	_, err = io.ReadFull(c, frame)

@@ -11,7 +11,11 @@ import (
 	"github.com/semel-go/semel/internal/pause"
 )
 
-var errUnanswered = errors.New("the broker's answer leaves out what was asked for")
+var (
+	errUnanswered = errors.New("the broker's answer leaves out what was asked for")
+	errNotKafka   = errors.New("the answer is not Kafka's; check the port")
+	errNotOffered = errors.New("use Kafka 2.2 or later")
+)
 
 // Code turns a response's error code into a kafka.Error, or nil.
 func Code(code int16) error {

@@ -2,122 +2,224 @@ package wire
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/fetch"
+	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/semel-go/semel/brokers/kafka/internal/batch"
 )
 
+// Unknown is an offset or an epoch that the broker said nothing about.
+const Unknown = -1
+
+// A Position is a reader's place in a log.
+type Position struct {
+	Offset int64
+	// Epoch is that of the leader that wrote the newest batch read, or [Unknown].
+	Epoch int32
+}
+
 // An Ask names where to read a partition from.
 type Ask struct {
 	Partition
-	Offset int64
+	Position
+	Leader Leader
+	// Checked says that this leader has answered an earlier ask without error, and
+	// so has the log that Position is in.
+	Checked bool
 }
-
-// Unknown is the end of a partition that the broker said nothing about.
-const Unknown = -1
 
 // An Answer is what one partition had for an [Ask].
 type Answer struct {
-	// Chunk may be empty, if there was nothing or its turn didn't come. For an
-	// offset that the log doesn't have, it is empty and leads to the log's start:
-	// going to its end instead could lose records.
+	// Chunk may be empty, if there was nothing or its turn didn't come. For a
+	// position that the log doesn't have, it is empty and leads to where the log was
+	// cut, or else to its start: going to its end instead could lose records.
 	Chunk batch.Chunk
 	// End is the offset up to which committed records can be read, or [Unknown].
 	End int64
 	Err error
 }
 
-// fetchResponse is fetch.Response with the batches left as bytes.
-type fetchResponse struct {
-	ThrottleTimeMs int32 `kafka:"min=v10,max=v10"`
-	ErrorCode      int16 `kafka:"min=v10,max=v10"`
-	SessionID      int32 `kafka:"min=v10,max=v10"`
-	Topics         []struct {
-		Topic      string           `kafka:"min=v10,max=v10"`
-		Partitions []fetchPartition `kafka:"min=v10,max=v10"`
-	} `kafka:"min=v10,max=v10"`
-}
-
-type fetchPartition struct {
-	Index            int32                       `kafka:"min=v10,max=v10"`
-	ErrorCode        int16                       `kafka:"min=v10,max=v10"`
-	HighWatermark    int64                       `kafka:"min=v10,max=v10"`
-	LastStableOffset int64                       `kafka:"min=v10,max=v10"`
-	LogStartOffset   int64                       `kafka:"min=v10,max=v10"`
-	Aborted          []fetch.ResponseTransaction `kafka:"min=v10,max=v10"`
-	Batches          []byte                      `kafka:"min=v10,max=v10"`
+func (a Ask) leadingTo(next Position) batch.Chunk {
+	return batch.Chunk{From: a.Offset, Next: next.Offset, Epoch: next.Epoch}
 }
 
 // Fetch reads up to limit bytes of committed records for each ask, all led by the
 // broker at addr, which waits up to wait for any to arrive. The first partition
 // that has records gets one batch however large, so callers take turns at the front.
 func (c *Client) Fetch(ctx context.Context, addr string, asks []Ask, limit int, wait time.Duration) []Answer {
-	req := &fetch.Request{
-		ReplicaID: -1, SessionEpoch: -1, IsolationLevel: int8(kafka.ReadCommitted),
-		MaxWaitTime: Millis(wait), MinBytes: 1, MaxBytes: maxResponseBytes / 2,
-	}
-	topics := map[string]int{}
-	places := make(map[Partition]int, len(asks))
-	for i, ask := range asks {
-		places[ask.Partition] = i
-		t, seen := topics[ask.Topic]
-		if !seen {
-			t, topics[ask.Topic] = len(req.Topics), len(req.Topics)
-			req.Topics = append(req.Topics, fetch.RequestTopic{Topic: ask.Topic})
-		}
-		req.Topics[t].Partitions = append(req.Topics[t].Partitions, fetch.RequestPartition{
-			Partition: ask.Index, FetchOffset: ask.Offset, PartitionMaxBytes: int32(limit),
-			CurrentLeaderEpoch: -1, LogStartOffset: -1,
-		})
-	}
-	var res fetchResponse
-	err := c.Call(ctx, addr, wait, req, &res)
+	var fetched map[Partition]fetchedPartition
+	cuts, err := c.findCuts(ctx, addr, asks)
 	if err == nil {
-		err = Code(res.ErrorCode)
+		fetched, err = c.fetch(ctx, addr, asks, limit, wait)
 	}
 	answers := make([]Answer, len(asks))
+	witnesses := c.newSurvey(ctx, asks)
 	for i, ask := range asks {
-		// A broker that enforces a quota answers for no partition.
-		answers[i] = Answer{Chunk: batch.Chunk{From: ask.Offset, Next: ask.Offset}, End: Unknown, Err: err}
-	}
-	if err != nil {
-		return answers
-	}
-	for _, t := range res.Topics {
-		for _, p := range t.Partitions {
-			switch i, asked := places[Partition{t.Topic, p.Index}]; {
-			case asked && kafka.Error(p.ErrorCode) == kafka.OffsetOutOfRange:
-				answers[i] = c.startOver(ctx, addr, asks[i])
-			case asked:
-				answers[i] = p.answer(asks[i].Offset, i == 0)
-			}
+		p, answered := fetched[ask.Partition]
+		switch cut, isCut := cuts[ask.Partition]; {
+		case err != nil || cut.err != nil:
+			answers[i].Err = errors.Join(err, cut.err)
+		case isCut:
+			answers[i] = c.move(ctx, ask, &cut, witnesses)
+		case kafka.Error(p.code) == kafka.OffsetOutOfRange:
+			answers[i] = c.move(ctx, ask, nil, witnesses)
+		case answered:
+			answers[i] = p.answer(ask, i == 0)
+		default: // a broker that enforces a quota answers for no partition
+			answers[i] = Answer{Chunk: ask.leadingTo(ask.Position), End: Unknown}
+		}
+		if errors.Is(answers[i].Err, kafka.FencedLeaderEpoch) {
+			c.prefer(addr) // it knows of an election that the last layout didn't
 		}
 	}
 	return answers
 }
 
-func (c *Client) startOver(ctx context.Context, addr string, ask Ask) Answer {
-	start, end, err := c.Bounds(ctx, addr, ask.Partition)
-	if err == nil && start <= ask.Offset && ask.Offset <= end {
-		err = kafka.OffsetOutOfRange // it was a moment ago, so ask again
+// move answers an ask whose offset is out of range, or is in a log that was cut.
+func (c *Client) move(ctx context.Context, ask Ask, cut *cut, witnesses survey) Answer {
+	start, end, err := c.Bounds(ctx, ask.Leader, ask.Partition)
+	if err == nil {
+		err = c.confirm(ask, witnesses)
 	}
-	return Answer{Chunk: batch.Chunk{From: ask.Offset, Next: start}, End: end, Err: err}
+	next := Position{start, Unknown}
+	switch {
+	case err != nil:
+	case cut == nil && start <= ask.Offset && ask.Offset <= end:
+		err = kafka.OffsetOutOfRange // it was a moment ago, so ask again
+	case cut != nil && cut.at > start:
+		next = Position{cut.at, ask.Epoch}
+	}
+	return Answer{Chunk: ask.leadingTo(next), End: end, Err: err}
 }
 
-func (p *fetchPartition) answer(from int64, first bool) Answer {
-	if err := Code(p.ErrorCode); err != nil {
+type fetchedPartition struct {
+	code                      int16
+	highWatermark, lastStable int64
+	aborted                   []batch.Aborted
+	batches                   []byte
+}
+
+func (p fetchedPartition) answer(ask Ask, first bool) Answer {
+	if err := Code(p.code); err != nil {
 		return Answer{Err: err}
 	}
-	aborted := make([]batch.Aborted, len(p.Aborted))
-	for i, t := range p.Aborted {
-		aborted[i] = batch.Aborted(t)
+	chunk, err := batch.Verify(p.batches, p.aborted, ask.Offset, p.highWatermark)
+	if chunk.Next == ask.Offset {
+		chunk.Epoch = ask.Epoch
+		if err == nil && first && len(p.batches) > 0 {
+			err = batch.Corrupt(ask.Offset, "it is cut short")
+		}
 	}
-	chunk, err := batch.Verify(p.Batches, aborted, from, p.HighWatermark)
-	if err == nil && first && len(p.Batches) > 0 && chunk.Next == from {
-		err = batch.Corrupt(from, "it is cut short")
+	return Answer{Chunk: chunk, End: p.lastStable, Err: err}
+}
+
+// The versions of Fetch that are used. The later one is flexible, and needs Kafka 3.1.
+const (
+	fetchByName = 10
+	fetchByID   = 13
+)
+
+func (c *Client) fetch(ctx context.Context, addr string, asks []Ask, limit int, wait time.Duration) (fetched map[Partition]fetchedPartition, err error) {
+	topics := byTopic(asks)
+	req := request{
+		key: protocol.Fetch, versions: []int16{fetchByID, fetchByName},
+		encode: func(version int16) []byte { return encodeFetch(topics, limit, wait, version == fetchByID) },
+		decode: func(frame []byte, version int16) (err error) {
+			fetched, err = decodeFetch(topics, frame, version == fetchByID)
+			return err
+		},
 	}
-	return Answer{Chunk: chunk, End: p.LastStableOffset, Err: err}
+	if slices.ContainsFunc(asks, func(ask Ask) bool { return !ask.Leader.TopicID.Known() }) {
+		req.versions = []int16{fetchByName}
+	}
+	err = c.do(ctx, addr, wait, req)
+	return fetched, err
+}
+
+// byTopic keeps the order of the asks as far as it can.
+func byTopic(asks []Ask) (topics [][]Ask) {
+	places := map[string]int{}
+	for _, ask := range asks {
+		if _, seen := places[ask.Topic]; !seen {
+			places[ask.Topic], topics = len(topics), append(topics, nil)
+		}
+		topics[places[ask.Topic]] = append(topics[places[ask.Topic]], ask)
+	}
+	return topics
+}
+
+func encodeFetch(topics [][]Ask, limit int, wait time.Duration, byID bool) []byte {
+	e := newEncoder(byID)
+	e.int32(notAReplica)
+	e.int32(Millis(wait))
+	e.int32(1) // the fewest bytes to wait for
+	e.int32(maxResponseBytes / 2)
+	e.int8(int8(kafka.ReadCommitted))
+	e.int32(0)  // no session,
+	e.int32(-1) // and none wanted
+	e.count(len(topics))
+	for _, asks := range topics {
+		if byID {
+			e.id(asks[0].Leader.TopicID)
+		} else {
+			e.string(asks[0].Topic)
+		}
+		e.count(len(asks))
+		for _, ask := range asks {
+			e.int32(ask.Index)
+			e.int32(ask.Leader.Epoch)
+			e.int64(ask.Offset)
+			if byID {
+				e.int32(Unknown) // the position's epoch, which findCuts checks on older brokers too
+			}
+			e.int64(Unknown) // a replica's first offset
+			e.int32(int32(limit))
+			e.endStruct()
+		}
+		e.endStruct()
+	}
+	e.count(0) // topics to drop from a session
+	if byID {
+		e.string("") // rack
+	}
+	e.endStruct()
+	return e.data
+}
+
+// decodeFetch leaves the batches in frame.
+func decodeFetch(topics [][]Ask, frame []byte, byID bool) (map[Partition]fetchedPartition, error) {
+	names := map[TopicID]string{}
+	for _, asks := range topics {
+		names[asks[0].Leader.TopicID] = asks[0].Topic
+	}
+	d := newDecoder(frame, byID)
+	d.int32() // throttle time
+	code := d.int16()
+	d.int32() // session
+	fetched := map[Partition]fetchedPartition{}
+	for range d.structs() {
+		var topic string
+		if byID {
+			topic = names[d.id()]
+		} else {
+			topic = d.string()
+		}
+		for range d.structs() {
+			index, p := d.int32(), fetchedPartition{code: d.int16(), highWatermark: d.int64(), lastStable: d.int64()}
+			d.int64() // the log's start
+			for range d.structs() {
+				p.aborted = append(p.aborted, batch.Aborted{ProducerID: d.int64(), FirstOffset: d.int64()})
+			}
+			if byID {
+				d.int32() // a replica to prefer
+			}
+			p.batches = d.bytes()
+			fetched[Partition{topic, index}] = p
+		}
+	}
+	return fetched, errors.Join(d.err, Code(code))
 }

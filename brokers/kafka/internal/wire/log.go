@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
@@ -9,21 +11,21 @@ import (
 	"github.com/segmentio/kafka-go/protocol/produce"
 )
 
-// Bounds returns p's first offset, and the one after its last, from its leader at addr.
-func (c *Client) Bounds(ctx context.Context, addr string, p Partition) (start, end int64, err error) {
-	if start, err = c.offset(ctx, addr, p, kafka.FirstOffset); err == nil {
-		end, err = c.offset(ctx, addr, p, kafka.LastOffset)
+// Bounds returns p's first offset, and the one after its last.
+func (c *Client) Bounds(ctx context.Context, leader Leader, p Partition) (start, end int64, err error) {
+	if start, err = c.offset(ctx, leader, p, kafka.FirstOffset); err == nil {
+		end, err = c.offset(ctx, leader, p, kafka.LastOffset)
 	}
 	return start, end, err
 }
 
-func (c *Client) offset(ctx context.Context, addr string, p Partition, which int64) (int64, error) {
-	req := &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
+func (c *Client) offset(ctx context.Context, leader Leader, p Partition, which int64) (int64, error) {
+	req := &listoffsets.Request{ReplicaID: notAReplica, Topics: []listoffsets.RequestTopic{{
 		Topic:      p.Topic,
-		Partitions: []listoffsets.RequestPartition{{Partition: p.Index, CurrentLeaderEpoch: -1, Timestamp: which}},
+		Partitions: []listoffsets.RequestPartition{{Partition: p.Index, CurrentLeaderEpoch: leader.Epoch, Timestamp: which}},
 	}}}
 	var res listoffsets.Response
-	if err := c.Call(ctx, addr, 0, req, &res); err != nil {
+	if err := c.Call(ctx, leader.Addr, 0, req, &res); err != nil {
 		return 0, err
 	}
 	if len(res.Topics) != 1 || len(res.Topics[0].Partitions) != 1 {
@@ -99,15 +101,23 @@ type (
 
 func (*trimRequest) ApiKey() protocol.ApiKey { return protocol.DeleteRecords }
 
-// Trim deletes p's records before offset.
-func (c *Client) Trim(ctx context.Context, p Partition, offset int64) error {
-	addr, err := c.Leader(ctx, p)
+// Trim deletes p's records before a position that was read in the topic with that
+// ID. Kafka deletes by name and offset alone, so Trim first makes sure of the log.
+func (c *Client) Trim(ctx context.Context, p Partition, id TopicID, before Position) error {
+	leader, err := c.Leader(ctx, p)
 	if err != nil {
 		return err
 	}
-	req := &trimRequest{Topics: []trimTopic{{p.Topic, []trimPartition{{p.Index, offset}}}}, TimeoutMs: Millis(Timeout)}
+	cuts, err := c.findCuts(ctx, leader.Addr, []Ask{{Partition: p, Position: before, Leader: leader}})
+	if err != nil {
+		return err
+	}
+	if len(cuts) > 0 || leader.TopicID != id {
+		return cmp.Or(cuts[p].err, errors.New("the log was cut or replaced"))
+	}
+	req := &trimRequest{Topics: []trimTopic{{p.Topic, []trimPartition{{p.Index, before.Offset}}}}, TimeoutMs: Millis(Timeout)}
 	var res trimResponse
-	if err := c.Call(ctx, addr, 0, req, &res); err != nil {
+	if err := c.Call(ctx, leader.Addr, 0, req, &res); err != nil {
 		return err
 	}
 	if len(res.Topics) != 1 || len(res.Topics[0].Partitions) != 1 {

@@ -1,0 +1,248 @@
+package kafka_test
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/semel-go/semel/brokers/kafka"
+	"github.com/semel-go/semel/consumer"
+)
+
+// recreate replaces a topic with an empty one of one partition.
+func (c *cluster) recreate(topic string) {
+	_, err := c.admin.DeleteTopic(c.t.Context(), topic)
+	require.NoError(c.t, err)
+	c.client = c.producer() // the old one knows the old topic
+	c.admin = kadm.NewClient(c.client)
+	c.createTopic(topic, 1)
+}
+
+// elect gives the test's partition to another broker.
+func (c *cluster) elect() {
+	require.NoError(c.t, c.fake.MoveTopicPartition(c.topic, 0, (c.fake.LeaderFor(c.topic, 0)+1)%3))
+}
+
+// recreateBehindAFullPartition returns an instance that has committed offset 2 of
+// the old topic for a new one that holds bodies, before any look at the metadata.
+func (c *cluster) recreateBehindAFullPartition(bodies []string) *instance {
+	large := strings.Repeat("x", 20_000)
+	c.create(1).send(large, large)
+	line := c.tap()
+	in := c.start(withoutLetters, func(sub *consumer.Subscription) { sub.MaxInFlight, sub.MaxBytes = 1, 1 })
+	stuck := in.next()
+	eventually(c.t, "both are fetched", func() bool { return line.received.Load() > 2*int64(len(large)) })
+
+	defer line.hold(c.t, kmsg.Metadata)()
+	c.recreate(c.topic)
+	c.send(bodies...)
+	stuck.ack()
+	in.finish(large)
+	c.awaitCommit(2)
+	return in
+}
+
+func TestRecreatedTopicIsReadFromItsStart(t *testing.T) {
+	onBoth(t, func(t *testing.T, c *cluster) {
+		in := c.recreateBehindAFullPartition(numbers(0, 5))
+		in.finish(numbers(0, 5)...)
+		c.awaitCommit(5)
+		assert.Contains(t, in.log.String(), "deleted and created again")
+	})
+}
+
+func TestRecreatedTopicLosesNothingWhereFetchesGoByName(t *testing.T) {
+	t.Parallel()
+	c := fakeCluster(t, kfake.MaxVersions(kversion.V2_8_0()))
+	in := c.recreateBehindAFullPartition(numbers(0, 3))
+	d := in.next()
+	if string(d.Body) == "2" { // fetched at the old offset
+		d.ack()
+		d = in.next()
+	}
+	require.Equal(t, "0", string(d.Body))
+	d.ack()
+	in.finish("1", "2")
+}
+
+func TestReplayInARecreatedTopicIsNeitherSkippedNorDeleted(t *testing.T) {
+	onBoth(t, func(t *testing.T, c *cluster) {
+		c.create(1)
+		line, topic := c.tap(), kafka.ReplayTopic(c.name)
+		in := c.start()
+		require.NoError(t, in.Put(t.Context(), c.letter(1, 10)))
+		require.NoError(t, in.Put(t.Context(), c.letter(2, 10)))
+		c.config.Dial = nil
+		replayOne := func() {
+			letters := c.deadLetters()
+			require.NoError(t, letters.Replay(t.Context(), c.list(letters)[:1]))
+		}
+		replayOne()
+		first := in.next()
+
+		release := line.hold(t, kmsg.Metadata)
+		c.recreate(topic)
+		replayOne()
+		first.ack()
+		eventually(t, "the old offset is committed", func() bool {
+			offsets, _ := c.admin.FetchOffsets(t.Context(), c.name)
+			return offsets[topic][0].At == 1
+		})
+		release()
+		assert.EqualValues(t, 2, in.next().Position.Offset)
+	})
+}
+
+func TestOffsetsThatAMirrorCarriedOverAreKept(t *testing.T) {
+	t.Parallel()
+	origin, mirror := fakeCluster(t, kfake.ClusterID("origin")).create(1), fakeCluster(t, kfake.ClusterID("mirror"))
+	origin.elect()
+	origin.send("a")
+	origin.start().finish("a")
+	origin.awaitCommit(1)
+	offsets, err := origin.admin.FetchOffsets(t.Context(), origin.name)
+	require.NoError(t, err)
+
+	mirror.create(1).send("a", "b")
+	carried := offsets[origin.topic][0].Offset
+	carried.Topic = mirror.topic
+	require.NoError(t, mirror.admin.CommitAllOffsets(t.Context(), mirror.name, kadm.Offsets{mirror.topic: {0: carried}}))
+	mirror.start().finish("b")
+}
+
+// write sends each group of bodies under a leader of its own.
+func (c *cluster) write(epochs [][]string) {
+	for i, bodies := range epochs {
+		if i > 0 {
+			c.elect()
+		}
+		c.send(bodies...)
+	}
+}
+
+// kfake has no unclean elections. Without topic IDs, a topic that is written anew
+// looks just like the result of one.
+func TestLogThatWasCutAndHasGrownAgainIsReadFromWhereItDiffers(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		before, after [][]string
+		want          []string
+	}{
+		"no cut":               {[][]string{{"a"}, {"b"}}, [][]string{{"a"}, {"b"}, {"x"}}, []string{"x"}},
+		"within an epoch":      {[][]string{{"a", "b", "c"}}, [][]string{{"a"}, {"x", "y", "z"}}, []string{"x", "y", "z"}},
+		"a whole epoch":        {[][]string{{"a"}, {"b"}}, [][]string{{"a", "x", "y"}, {}, {"z"}}, []string{"a", "x", "y", "z"}},
+		"an epoch yet to come": {[][]string{{"a"}, {"b"}}, [][]string{{"x", "y", "z"}}, []string{"x", "y", "z"}},
+	} {
+		for when, restart := range map[string]bool{"running": false, "stopped": true} {
+			t.Run(name+" while "+when, func(t *testing.T) {
+				t.Parallel()
+				c := fakeCluster(t, kfake.MaxVersions(kversion.V2_4_0())).create(1)
+				c.write(test.before)
+				line := c.tap()
+				in := c.start(withoutLetters)
+				in.finish(slices.Concat(test.before...)...)
+				c.awaitNoLag()
+				offsets, err := c.admin.FetchOffsets(t.Context(), c.name)
+				require.NoError(t, err)
+				if restart {
+					in.stop()
+				}
+
+				release := line.hold(t, kmsg.Metadata, kmsg.Fetch)
+				c.recreate(c.topic)
+				c.write(test.after)
+				release()
+				if restart {
+					require.NoError(t, c.admin.CommitAllOffsets(t.Context(), c.name, offsets.Offsets()))
+					in = c.start(withoutLetters)
+				}
+				in.finish(test.want...)
+				c.awaitNoLag()
+				assert.Equal(t, name != "no cut", strings.Contains(in.log.String(), "cut or replaced"))
+			})
+		}
+	}
+}
+
+// depose elects another leader, while the old one goes on naming itself and has
+// only the offsets from start to end.
+func (c *cluster) depose(start, end int64) {
+	old := c.fake.LeaderFor(c.topic, 0)
+	answer := func(key kmsg.Key, with func(kmsg.Request) kmsg.Response) {
+		c.fake.ControlKey(int16(key), func(req kmsg.Request) (kmsg.Response, error, bool) {
+			if c.fake.CurrentNode() != old {
+				return nil, nil, false
+			}
+			c.fake.KeepControl()
+			return with(req), nil, true
+		})
+	}
+	stale, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &c.topic}}}).RequestWith(c.t.Context(), c.client)
+	require.NoError(c.t, err)
+	answer(kmsg.Metadata, func(req kmsg.Request) kmsg.Response {
+		res := *stale
+		res.Version = req.GetVersion()
+		return &res
+	})
+	c.elect()
+	answer(kmsg.ListOffsets, func(req kmsg.Request) kmsg.Response {
+		offset := map[int64]int64{-2: start, -1: end}[req.(*kmsg.ListOffsetsRequest).Topics[0].Partitions[0].Timestamp]
+		res := req.ResponseKind().(*kmsg.ListOffsetsResponse)
+		res.Topics = []kmsg.ListOffsetsResponseTopic{{Topic: c.topic, Partitions: []kmsg.ListOffsetsResponseTopicPartition{{Offset: offset}}}}
+		return res
+	})
+	answer(kmsg.Fetch, func(req kmsg.Request) kmsg.Response {
+		res := req.ResponseKind().(*kmsg.FetchResponse)
+		res.Topics = []kmsg.FetchResponseTopic{{
+			Topic: c.topic, TopicID: stale.Topics[0].TopicID,
+			Partitions: []kmsg.FetchResponseTopicPartition{{ErrorCode: kerr.OffsetOutOfRange.Code}},
+		}}
+		return res
+	})
+}
+
+func TestDeposedLeaderIsNotBelievedThatAnOffsetIsOutOfRange(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		versions   *kversion.Versions
+		start, end int64
+	}{
+		"it ends early":       {kversion.Stable(), 0, 1},
+		"it starts late":      {kversion.Stable(), 3, 3},
+		"there are no epochs": {kversion.V2_2_0(), 3, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := fakeCluster(t, kfake.MaxVersions(test.versions)).create(1)
+			c.send("a", "b", "c", "d")
+			require.NoError(t, c.admin.CommitAllOffsets(t.Context(), c.name, c.offsets(2)))
+			old := c.fake.LeaderFor(c.topic, 0)
+			c.config.Brokers = c.config.Brokers[old : old+1]
+			c.depose(test.start, test.end)
+			var apart atomic.Bool
+			apart.Store(true)
+			c.fake.ControlKey(int16(kmsg.Metadata), func(kmsg.Request) (kmsg.Response, error, bool) {
+				c.fake.KeepControl()
+				return nil, errors.New("out of reach"), apart.Load() && c.fake.CurrentNode() != old
+			})
+
+			in := c.start(withoutLetters)
+			eventually(t, "it waits or moves", func() bool { return in.outage("fetch") != nil || in.log.String() != "" })
+			require.Empty(t, in.log.String())
+			require.ErrorContains(t, in.awaitOutage("fetch"), "too few brokers confirm")
+			apart.Store(false)
+			in.finish("c", "d")
+			assert.Empty(t, in.log.String())
+		})
+	}
+}
