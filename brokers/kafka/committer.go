@@ -92,7 +92,7 @@ func (c committer) commit(ctx context.Context) error {
 	err = fmt.Errorf("commit offsets: %w", err)
 	// An unanswered commit may still land, and would undo any that came after it
 	// in this generation.
-	if ctx.Err() != nil || errors.Is(err, group.ErrEvicted) || wire.IsFatal(err) {
+	if errors.Is(err, wire.ErrInDoubt) || errors.Is(err, group.ErrEvicted) || wire.IsFatal(err) {
 		c.gen.sub.Logger.WarnContext(ctx, "semel: giving up the Kafka partitions; some finished messages will come again as duplicates", "error", err)
 		c.gen.fenced.Store(true)
 		c.gen.end(err)

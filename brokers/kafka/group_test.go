@@ -86,13 +86,19 @@ func TestFailedCommitsAreReportedAndTriedAgain(t *testing.T) {
 
 func TestCommitThatLandsLateMovesNothingBack(t *testing.T) {
 	t.Parallel()
+	t.Run("never answered", func(t *testing.T) { testLateCommit(t, func() { <-t.Context().Done() }) })
+	t.Run("connection broken", func(t *testing.T) { testLateCommit(t, func() {}) })
+}
+
+// testLateCommit keeps a commit aside, and closes its connection when linger returns.
+func testLateCommit(t *testing.T, linger func()) {
+	t.Parallel()
 	c := fakeCluster(t, kfake.SleepOutOfOrder()).create(1)
 	c.send("a", "b")
 	in := c.start(withoutLetters)
 	got := in.expect("a", "b")
 	c.awaitMembers(1)
-	held, release := make(chan *kmsg.OffsetCommitRequest, 1), make(chan struct{})
-	defer close(release)
+	held := make(chan *kmsg.OffsetCommitRequest, 1)
 	c.fake.ControlKey(int16(kmsg.OffsetCommit), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		commit := req.(*kmsg.OffsetCommitRequest)
 		if commit.Topics[0].Partitions[0].Offset != 1 {
@@ -100,7 +106,7 @@ func TestCommitThatLandsLateMovesNothingBack(t *testing.T) {
 		}
 		c.fake.DropControl()
 		held <- commit
-		c.fake.SleepControl(func() { <-release })
+		c.fake.SleepControl(linger)
 		return nil, errors.New("never answered"), true
 	})
 	got[0].ack()
@@ -114,6 +120,20 @@ func TestCommitThatLandsLateMovesNothingBack(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, kerr.IllegalGeneration.Code, res.Topics[0].Partitions[0].ErrorCode)
 	assert.EqualValues(t, 2, c.committed()[0])
+}
+
+func TestConnectionsThatExpireBetweenCommitsCauseNoRebalance(t *testing.T) {
+	t.Parallel()
+	c := fakeCluster(t).create(1)
+	c.send(numbers(0, 4)...)
+	line := c.tap()
+	in := c.start()
+	for _, d := range in.expect(numbers(0, 4)...) {
+		d.ack()
+		eventually(t, "it commits or gives up", func() bool { return c.committed()[0] > d.Position.Offset || in.drains.Load() > 0 })
+		require.Zero(t, in.drains.Load())
+		line.expire()
+	}
 }
 
 func TestLeaseOutsideTheBrokersSessionLimitsStillWorks(t *testing.T) {

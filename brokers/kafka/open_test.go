@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -177,13 +178,49 @@ func TestEachSASLMechanismLogsInOrIsRefusedAtStart(t *testing.T) {
 	}
 }
 
+func loopbackTLS() (server, client *tls.Config) {
+	web := httptest.NewTLSServer(http.NotFoundHandler()) // for its certificate
+	web.Close()
+	client = &tls.Config{RootCAs: x509.NewCertPool()}
+	client.RootCAs.AddCert(web.Certificate())
+	return &tls.Config{Certificates: web.TLS.Certificates}, client
+}
+
+func TestClientCertificateThatIsRefusedLaterEndsTheRun(t *testing.T) {
+	t.Parallel()
+	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
+		t.Run(tls.VersionName(version), func(t *testing.T) {
+			t.Parallel()
+			var revoked atomic.Bool
+			server, client := loopbackTLS()
+			server.MaxVersion, server.ClientAuth, client.Certificates = version, tls.RequireAnyClientCert, server.Certificates
+			server.VerifyConnection = func(tls.ConnectionState) error {
+				if revoked.Load() {
+					return errors.New("revoked")
+				}
+				return nil
+			}
+			c := fakeCluster(t, kfake.TLS(server))
+			require.NoError(t, c.fake.CreateTopic(c.topic, 1, nil))
+			c.client, c.config.TLS = c.producer(kgo.DialTLSConfig(client)), client
+			c.send("a")
+			line := c.tap()
+			in := c.start()
+			in.expect("a")
+
+			revoked.Store(true)
+			line.expire()
+			err := in.wait()
+			require.ErrorContains(t, err, "bad certificate")
+			require.ErrorContains(t, err, "Config.TLS")
+		})
+	}
+}
+
 func TestTLSAndSASLCoverEveryConnection(t *testing.T) {
 	t.Parallel()
-	web := httptest.NewTLSServer(http.NotFoundHandler()) // for its loopback certificate
-	web.Close()
-	trusting := &tls.Config{RootCAs: x509.NewCertPool()}
-	trusting.RootCAs.AddCert(web.Certificate())
-	c := fakeCluster(t, kfake.TLS(&tls.Config{Certificates: web.TLS.Certificates}),
+	server, trusting := loopbackTLS()
+	c := fakeCluster(t, kfake.TLS(server),
 		kfake.EnableSASL(), kfake.Superuser("PLAIN", "user", "password"))
 	require.NoError(t, c.fake.CreateTopic(c.topic, 1, nil))
 	c.client = c.producer(kgo.DialTLSConfig(trusting), kgo.SASL(kplain.Auth{User: "user", Pass: "password"}.AsMechanism()))

@@ -65,7 +65,7 @@ func (s stamp) read(commit offsetfetch.ResponsePartition) Offset {
 }
 
 // Commit stores where to read next in each partition, of the topics as layout has
-// them. The broker refuses it once a later generation has formed.
+// them. After a [wire.ErrInDoubt] it may still land, until a later generation has formed.
 func (g *Generation) Commit(ctx context.Context, layout wire.Layout, positions map[wire.Partition]wire.Position) error {
 	req := &offsetcommit.Request{GroupID: g.member.config.Group, GenerationID: g.id, MemberID: g.memberID}
 	for _, t := range byTopic(slices.Collect(maps.Keys(positions))) {
@@ -79,7 +79,7 @@ func (g *Generation) Commit(ctx context.Context, layout wire.Layout, positions m
 		req.Topics = append(req.Topics, topic)
 	}
 	var res offsetcommit.Response
-	return evicted(g.member.call(ctx, 0, req, &res, func() (code int16) {
+	return evicted(g.member.call(ctx, 0, wire.Once{Message: req}, &res, func() (code int16) {
 		for _, t := range res.Topics {
 			for _, p := range t.Partitions {
 				code = cmp.Or(code, p.ErrorCode)

@@ -66,8 +66,13 @@ func (c *Client) Close() {
 	}
 }
 
+// Once wraps a message that must not be sent again while a copy may be on its way.
+// If it gets no answer, the error is an [ErrInDoubt].
+type Once struct{ protocol.Message }
+
 // Call sends m to the broker at addr, which may hold it for wait, and decodes the
-// answer into the struct that response points to. The broker may get m twice.
+// answer into the struct that response points to. The broker may get m twice,
+// unless it is a [Once].
 func (c *Client) Call(ctx context.Context, addr string, wait time.Duration, m protocol.Message, response any) error {
 	req, err := newRequest(m, response)
 	if err != nil {
@@ -90,9 +95,11 @@ func (c *Client) send(ctx context.Context, addr string, req request) error {
 		return err
 	}
 	// A broker closes a connection that sat idle or whose login has expired, so
-	// only a new connection's failure counts.
+	// only a new connection's failure counts. What can't be sent twice tests it first.
 	if cn := c.take(addr); cn != nil {
-		if err := c.use(ctx, addr, cn, req); err == nil || ctx.Err() != nil {
+		if req.once && cn.greet(ctx) != nil {
+			_ = cn.Close()
+		} else if err := c.use(ctx, addr, cn, req); err == nil || req.once || ctx.Err() != nil {
 			return err
 		}
 	}
@@ -124,6 +131,9 @@ func (c *Client) use(ctx context.Context, addr string, cn *conn, req request) er
 	c.mu.Unlock()
 	if !keep {
 		_ = cn.Close()
+	}
+	if err != nil && req.once {
+		return fmt.Errorf("%w: %w", ErrInDoubt, err)
 	}
 	return err
 }

@@ -49,19 +49,24 @@ const (
 	notAReplica      = -1
 )
 
-// A request can be sent more than once, and to brokers of different ages.
+// A request can be sent to brokers of different ages.
 type request struct {
 	key      protocol.ApiKey
 	versions []int16 // the best first
+	once     bool
 	encode   func(version int16) []byte
 	decode   func(frame []byte, version int16) error
 }
 
 func newRequest(m protocol.Message, response any) (request, error) {
+	wrapped, once := m.(Once)
+	if once {
+		m = wrapped.Message
+	}
 	version := versions[m.ApiKey()]
 	body, err := protocol.Marshal(version, reflect.ValueOf(m).Elem().Interface())
 	return request{
-		key: m.ApiKey(), versions: []int16{version},
+		key: m.ApiKey(), versions: []int16{version}, once: once,
 		encode: func(int16) []byte { return body },
 		decode: func(frame []byte, _ int16) error { return protocol.Unmarshal(frame, version, response) },
 	}, err
@@ -94,18 +99,24 @@ func (c *Client) dial(ctx context.Context, addr string) (*conn, error) {
 		socket = tls.Client(socket, config)
 	}
 	cn := &conn{Conn: socket, clientID: c.opts.ClientID}
-	var offer apiversions.Response
-	err = cn.call(ctx, &apiversions.Request{}, &offer)
-	cn.offered = offer.ApiKeys
+	err = cn.greet(ctx)
 	if err == nil && c.opts.SASL != nil {
 		number, _ := strconv.Atoi(port) // the dial has accepted it
 		err = cn.authenticate(sasl.WithMetadata(ctx, &sasl.Metadata{Host: host, Port: number}), c.opts.SASL)
 	}
 	if err != nil {
 		_ = cn.Close()
-		return nil, err
+		return nil, markTLSRefusal(err)
 	}
 	return cn, nil
+}
+
+// greet learns which versions the broker accepts.
+func (c *conn) greet(ctx context.Context) error {
+	var offer apiversions.Response
+	err := c.call(ctx, &apiversions.Request{}, &offer)
+	c.offered = offer.ApiKeys
+	return err
 }
 
 func (c *conn) authenticate(ctx context.Context, mechanism sasl.Mechanism) error {
