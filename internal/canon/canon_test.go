@@ -96,9 +96,9 @@ func TestNestingPastTheLimitCountsAsBytes(t *testing.T) {
 }
 
 func TestDeepBodiesAreNotMovedAtEveryLevel(t *testing.T) {
-	var e encoder
+	var e digester
 	e.sum(nil, []byte(strings.Repeat(`{"b":0,"a":`, 1000)+`"`+strings.Repeat("x", 1<<16)+`"`+strings.Repeat("}", 1000)), nil)
-	require.True(t, e.complete())
+	require.EqualValues(t, formJSON, e.out[1])
 	assert.Less(t, len(e.out), 2*maxInlineObject)
 }
 
@@ -112,9 +112,51 @@ func TestWideObjectsSortLikeNarrowOnes(t *testing.T) {
 	assert.Equal(t, sumOf("{"+strings.Join(up, ",")+"}"), sumOf("{"+strings.Join(down, ",")+"}"))
 }
 
+func TestRepeatedNamesKeepTheirOrderAtAnyWidth(t *testing.T) {
+	for _, width := range []int{1, fewMembers - 2, fewMembers - 1, 4 * fewMembers} {
+		others := strings.Repeat(`"b":0,`, width)
+		sum := sumOf(`{"a":1,` + others + `"a":2}`)
+		assert.Equal(t, sum, sumOf(`{`+others+`"a":1,"a":2}`), width)
+		assert.NotEqual(t, sum, sumOf(`{`+others+`"a":2,"a":1}`), width)
+	}
+}
+
+func TestStringsOfEveryLengthAreEncodedAlike(t *testing.T) {
+	for length := range 150 {
+		text := strings.Repeat("!é#", length)[:length] + "a"
+		encoded := string(appendSized([]byte(`"`), []byte(text)))
+		for _, spelt := range []string{text, text[:length] + `\u0061`} {
+			var e encoder
+			out, ok := e.encode(make([]byte, 0, length), fmt.Appendf(nil, `{"%s":"%[1]s","":"%[1]s"}`, spelt), nil, asPlain)
+			require.True(t, ok)
+			require.Equal(t, "{\"\x00"+encoded+encoded+encoded+"}", string(out))
+		}
+	}
+}
+
+func TestOnlyAWholeEnvelopeIsLeftOut(t *testing.T) {
+	for envelope, isEvent := range map[string]bool{
+		`"specversion":"1.0","source":"s","id":"i"`:                           true,
+		`"id":"\u0069","source":"\u0073","spec\u0076ersion":1.0`:              true,
+		`"x":1e9999999999999999999,"specversion":"1.0","source":"s","id":"i"`: true,
+		`"specversion":"1.0","source":"s"`:                                    false,
+		`"specversion":"1.0","source":"s","id":"i","id":"i"`:                  false,
+		`"inner":{"specversion":"1.0","source":"s","id":"i"}`:                 false,
+	} {
+		body := `{"data":1,"time":1,` + envelope + `}`
+		assert.Equal(t, sumOf(body), sumOf(`{`+envelope+`,"time":1,"data":1.0}`), envelope)
+		assert.Equal(t, isEvent, sumOf(body) == sumOf(`{"data":1,"time":2,`+envelope+`}`), envelope)
+		source, id, ok := CloudEvent([]byte(body))
+		if assert.Equal(t, isEvent, ok, envelope); ok {
+			assert.Equal(t, "s i", source+" "+id)
+		}
+	}
+}
+
 func TestEachNumberHasOneSpelling(t *testing.T) {
 	for written, want := range map[string]string{
 		"0": "0", "-0.0e7": "0", "100": "100", "1E+2": "100", "100.00": "100", "-12.50": "-12.5", "125e-1": "12.5",
+		"-0": "0", "-0.00": "0", "0.50": "0.5", "10.0": "10", "-7": "-7", "0.0000000000000000000001": "1e-22",
 		"0.00125e1": "0.0125", "1e20": "100000000000000000000", "1000000000000000000000": "1e21", "1e-22": "1e-22",
 		"123456789012345678901234567890": "123456789012345678901234567890", "15e999999999999999999": "15e999999999999999999",
 	} {
@@ -140,8 +182,7 @@ func FuzzSum(f *testing.F) {
 	f.Fuzz(func(t *testing.T, a, b []byte) {
 		var s scanner
 		s.reset(a)
-		s.skip()
-		require.Equal(t, json.Valid(bytes.TrimPrefix(a, []byte("\uFEFF"))), s.complete())
+		require.Equal(t, json.Valid(bytes.TrimPrefix(a, []byte("\uFEFF"))), s.endsAt(s.skip(0)))
 		if sumA, sumB := sumOf(a), sumOf(b); modelled(a) && modelled(b) {
 			require.Equal(t, meaning(a) == meaning(b), sumA == sumB)
 			var indented bytes.Buffer
@@ -158,8 +199,8 @@ func FuzzNumber(f *testing.F) {
 	f.Fuzz(func(t *testing.T, written string) {
 		spell := func(number string) (string, bool) {
 			s := scanner{data: []byte(number)}
-			text := string(s.appendNumber(nil))
-			return text, !s.failed && s.pos == len(number)
+			text, end := s.numeral(0)
+			return string(text), end == len(number)
 		}
 		text, ok := spell(written)
 		if !ok || longExponent.MatchString(written) {

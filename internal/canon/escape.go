@@ -3,40 +3,43 @@ package canon
 import (
 	"encoding/binary"
 	"encoding/hex"
-	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
 
 const unicodeEscapeSize = len(`\u0000`)
 
-// escapedText finishes a string whose first plain run is data[start:end].
-func (s *scanner) escapedText(start, end int) []byte {
-	s.decoded = s.decoded[:0]
-	for end < len(s.data) {
-		s.decoded = append(s.decoded, s.data[start:end]...)
-		if s.data[end] == '"' {
-			s.pos = end + 1
-			return s.decoded
+// escapedText is text for a string that has escapes, or ends within the document's last word.
+func (s *scanner) escapedText(start int) ([]byte, int) {
+	data, decoded := s.data, s.decoded[:0]
+	for {
+		end := plainWords(data, start)
+		for end < len(data) && data[end] >= ' ' && data[end] != '"' && data[end] != '\\' {
+			end++
+		}
+		decoded = appendShort(decoded, data[start:end])
+		if at(data, end) == '"' {
+			s.decoded = decoded
+			return decoded, end + 1
 		}
 		var size int
-		if s.decoded, size = appendEscape(s.decoded, s.data[end:]); size == 0 {
-			break
+		if decoded, size = appendEscape(decoded, data[end:]); size == 0 {
+			return nil, broken
 		}
 		start = end + size
-		end = plainEnd(s.data, start)
 	}
-	s.fail()
-	return nil
 }
+
+// shortEscapes has the meaning of each character that may follow a backslash by itself.
+var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
 
 // appendEscape decodes the escape that starts src. Its size is zero if there is none.
 func appendEscape(dst, src []byte) (_ []byte, size int) {
 	if len(src) < 2 || src[0] != '\\' {
 		return dst, 0
 	}
-	if i := strings.IndexByte(`"\/bfnrt`, src[1]); i >= 0 {
-		return append(dst, "\"\\/\b\f\n\r\t"[i]), 2
+	if c := shortEscapes[src[1]]; c != 0 {
+		return append(dst, c), 2
 	}
 	unit, ok := codeUnit(src)
 	if !ok {

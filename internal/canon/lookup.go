@@ -1,7 +1,6 @@
 package canon
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 )
@@ -21,105 +20,68 @@ var (
 func Lookup(data []byte, path string) (string, error) {
 	var s scanner
 	s.reset(data)
-	text, err := s.find(path)
-	if !s.complete() {
+	text, end, err := s.find(0, path)
+	if !s.endsAt(end) {
 		return "", ErrNotJSON
 	}
 	return text, err
 }
 
 // find reads all of the next value, to see a member that appears twice.
-func (s *scanner) find(path string) (text string, err error) {
+func (s *scanner) find(i int, path string) (text string, end int, err error) {
 	if path == "" {
-		return s.scalar()
+		value, end, err := s.scalar(i)
+		return string(value), end, err
 	}
+	var more bool
 	matches := 0
-	visit := func(name []byte) {
-		if rest, ok := follow(path, name); ok {
-			matches++
-			text, err = s.find(rest)
-		} else {
-			s.skip()
+	visit := func(name []byte, i int) int {
+		rest, ok := follow(path, name)
+		if !ok {
+			return s.skip(i)
 		}
+		matches++
+		text, i, err = s.find(i, rest)
+		return i
 	}
-	switch s.peek() {
+	c, i := s.peek(i)
+	switch c {
 	case '{':
-		for more := s.open('}'); more; more = s.next('}') {
-			visit(s.name())
+		for i, more = s.open(i, '}'); more; i, more = s.next(i, '}') {
+			i = visit(s.name(i))
 		}
 	case '[':
-		var name indexName
-		for i, more := 0, s.open(']'); more; i, more = i+1, s.next(']') {
-			visit(name.of(i))
+		var index indexName
+		for i, more = s.open(i, ']'); more; i, more = s.next(i, ']') {
+			i = visit(index.next(), i)
 		}
 	default:
-		s.skip()
+		i = s.skip(i)
 	}
 	switch matches {
 	case 0:
-		return "", ErrMissing
+		return "", i, ErrMissing
 	case 1:
-		return text, err
+		return text, i, err
 	}
-	return "", ErrAmbiguous
+	return "", i, ErrAmbiguous
 }
 
-// scalar reads the next value as text.
-func (s *scanner) scalar() (string, error) {
-	switch s.peek() {
+// scalar reads the next value as text, which lasts until the next string or number.
+func (s *scanner) scalar(i int) (text []byte, end int, err error) {
+	switch c, i := s.peek(i); c {
 	case '{', '[':
-		s.skip()
-		return "", errNotScalar
+		end, err = s.skip(i), errNotScalar
 	case 'n':
-		s.literal()
-		return "", errNull
+		end, err = s.skip(i), errNull
 	case 't', 'f':
-		return string(s.literal()), nil
+		text, end = s.literal(i)
 	case '"':
-		if text := s.text(); len(text) > 0 {
-			return string(text), nil
+		if text, end = s.text(i + 1); len(text) == 0 {
+			err = errEmpty
 		}
-		return "", errEmpty
+	default:
+		text, end = s.numeral(i)
 	}
-	var space [32]byte
-	return string(s.appendNumber(space[:0])), nil
-}
-
-// CloudEvent returns the source and the id of a structured CloudEvent: an object
-// with one specversion, one source and one id, none of them empty.
-func CloudEvent(data []byte) (source, id string, ok bool) {
-	// Other bodies are spared a pass, unless an escaped letter could hide the name.
-	if !bytes.Contains(data, []byte("specversion")) && !hasEscapedLetter(data) {
-		return "", "", false
-	}
-	var s scanner
-	if s.reset(data); s.peek() != '{' {
-		return "", "", false
-	}
-	var version string
-	found := 0
-	for more := s.open('}'); more; more = s.next('}') {
-		var attribute *string
-		switch string(s.name()) {
-		case "specversion":
-			attribute = &version
-		case "source":
-			attribute = &source
-		case "id":
-			attribute = &id
-		default:
-			s.skip()
-			continue
-		}
-		*attribute, _ = s.scalar()
-		found++
-	}
-	if !s.complete() || found != 3 || version == "" || source == "" || id == "" {
-		return "", "", false
-	}
-	return source, id, true
-}
-
-func hasEscapedLetter(data []byte) bool {
-	return bytes.Contains(data, []byte(`\u006`)) || bytes.Contains(data, []byte(`\u007`))
+	return text, end, err
 }

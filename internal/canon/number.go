@@ -13,82 +13,77 @@ const (
 	zeros = "00000000000000000000"
 )
 
-// number checks the number at hand and returns it as written.
-func (s *scanner) number() []byte {
-	start := s.pos
-	s.accept('-')
-	if !s.accept('0') {
-		s.digits()
+// number checks the number at i, and says where its parts end. The sign and the digits that
+// count end at decimal, which leaves out the zeros that close a fraction. Any exponent is
+// from exponent to end.
+func number(data []byte, i int) (decimal, exponent, end int) {
+	if at(data, i) == '-' {
+		i++
 	}
-	if s.accept('.') {
-		s.digits()
+	if at(data, i) == '0' {
+		i++
+	} else {
+		i = digits(data, i)
 	}
-	if s.accept('e') || s.accept('E') {
-		if !s.accept('+') {
-			s.accept('-')
+	decimal = i
+	if at(data, i) == '.' {
+		i = digits(data, i+1)
+		for decimal = i; at(data, decimal-1) == '0'; {
+			decimal--
 		}
-		s.digits()
+		if at(data, decimal-1) == '.' {
+			decimal--
+		}
 	}
-	return s.data[start:s.pos]
-}
-
-func (s *scanner) accept(c byte) bool {
-	if s.pos < len(s.data) && s.data[s.pos] == c {
-		s.pos++
-		return true
+	exponent = i
+	if at(data, i)|0x20 == 'e' {
+		if sign := at(data, i+1); sign == '+' || sign == '-' {
+			i++
+		}
+		i = digits(data, i+1)
 	}
-	return false
+	return decimal, exponent, i
 }
 
 // digits passes one digit or more.
-func (s *scanner) digits() {
-	count := countDigits(s.data[s.pos:])
-	if s.pos += count; count == 0 {
-		s.fail()
+func digits(data []byte, start int) int {
+	i := start
+	for uint(i) < uint(len(data)) && data[i]-'0' <= 9 {
+		i++
 	}
+	if i == start {
+		return broken
+	}
+	return i
 }
 
-func countDigits(b []byte) int {
-	for i, c := range b {
-		if c < '0' || c > '9' {
-			return i
-		}
+// numeral reads the number at i and returns the one spelling of its exact value: 100 for
+// 1e2 and 100.0, and 0 for -0. It fails on an exponent that is too long. The result lasts
+// until the next string or number.
+func (s *scanner) numeral(i int) ([]byte, int) {
+	decimalEnd, exponent, end := number(s.data, i)
+	if end == broken {
+		return nil, broken
 	}
-	return len(b)
-}
-
-// appendNumber reads the number at hand and appends the one spelling of its exact
-// value: 100 for 1e2 and 100.0, and 0 for -0. It fails on an exponent that is too long.
-func (s *scanner) appendNumber(dst []byte) []byte {
-	if usual := s.data[s.pos:]; len(usual) > 0 && usual[0] != '0' {
-		// A short 1995 or 19.95 is spelt right already.
-		n := countDigits(usual)
-		if n > 0 && n < len(usual) && usual[n] == '.' {
-			if n += 1 + countDigits(usual[n+1:]); usual[n-1] == '0' || usual[n-1] == '.' {
-				n = 0
-			}
-		}
-		if n > 0 && n <= len(zeros) && n < len(usual) && usual[n]|0x20 != 'e' {
-			s.pos += n
-			return append(dst, usual[:n]...)
-		}
+	decimal := s.data[i:decimalEnd]
+	if exponent == end && len(decimal) <= len(zeros) && string(decimal) != "-0" {
+		return decimal, end
 	}
-	written := s.number()
-	if s.failed {
-		return dst
-	}
-
-	unsigned, negative := bytes.CutPrefix(written, []byte("-"))
-	whole, rest := cutDigits(unsigned)
-	fraction, rest := cutDigits(bytes.TrimPrefix(rest, []byte(".")))
-	exponent, ok := parseExponent(rest)
+	power, ok := parseExponent(s.data[exponent:end])
 	if !ok {
-		s.fail()
-		return dst
+		return nil, broken
 	}
+	s.decoded = appendScaled(s.decoded[:0], decimal, power)
+	return s.decoded, end
+}
+
+// appendScaled appends the one spelling of decimal times 10^exponent.
+func appendScaled(dst, decimal []byte, exponent int64) []byte {
+	unsigned, negative := bytes.CutPrefix(decimal, []byte("-"))
+	whole, fraction, _ := bytes.Cut(unsigned, []byte("."))
 
 	// From here on the value is whole and fraction as one integer, times 10^exponent.
-	if fraction = bytes.TrimRight(fraction, "0"); len(fraction) > 0 {
+	if len(fraction) > 0 {
 		exponent -= int64(len(fraction))
 	} else {
 		trimmed := bytes.TrimRight(whole, "0")
@@ -103,11 +98,6 @@ func (s *scanner) appendNumber(dst []byte) []byte {
 		dst = append(dst, '-')
 	}
 	return placePoint(append(append(dst, whole...), fraction...), len(dst), exponent)
-}
-
-func cutDigits(b []byte) (digits, rest []byte) {
-	n := countDigits(b)
-	return b[:n], b[n:]
 }
 
 // parseExponent takes what follows a number's digits: nothing, or such as "E+07".

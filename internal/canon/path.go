@@ -84,7 +84,13 @@ func follow(path string, name []byte) (rest string, ok bool) {
 	return "", len(name) == 0
 }
 
-// indexName is the name by which a path refers to an array's element.
-type indexName [20]byte
+// indexName gives out the names by which a path refers to an array's elements.
+type indexName struct {
+	index int64
+	text  [20]byte
+}
 
-func (n *indexName) of(index int) []byte { return strconv.AppendInt(n[:0], int64(index), 10) }
+func (n *indexName) next() []byte {
+	n.index++
+	return strconv.AppendInt(n.text[:0], n.index-1, 10)
+}

@@ -9,143 +9,161 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/bits"
+	"slices"
 )
 
 // MaxDepth is the deepest nesting that counts as JSON. It is encoding/json's.
 const MaxDepth = 10000
 
-// A scanner reads one JSON document. After a syntax error it sits at the end of
-// the data, so every loop ends, and the caller checks once, with complete.
+// A scanner reads one JSON document. Each method takes a position and returns the one after
+// what it read: kept in a field, the position would cost a store and a load for each token.
 type scanner struct {
-	data   []byte
-	pos    int
-	depth  int
-	failed bool
-	// decoded backs the last string that had escapes.
+	data  []byte
+	depth int
+	// decoded backs the last string or number that had to be respelt.
 	decoded []byte
 }
 
+// broken is the position after a syntax error. Nothing can be read there, so every loop
+// ends, and the caller checks once, with endsAt.
+const broken = -1
+
 func (s *scanner) reset(data []byte) {
-	*s = scanner{data: bytes.TrimPrefix(data, []byte("\uFEFF")), decoded: s.decoded}
+	// Clipped, so that appendShort reads nothing that isn't ours.
+	s.data, s.depth = slices.Clip(bytes.TrimPrefix(data, []byte("\uFEFF"))), 0
 }
 
-func (s *scanner) fail() { s.failed, s.pos = true, len(s.data) }
-
-// complete reports whether what was read is valid and is all of the data.
-func (s *scanner) complete() bool {
-	s.peek()
-	return !s.failed && s.pos == len(s.data)
+// endsAt reports whether what was read up to i is valid and is all of the data.
+func (s *scanner) endsAt(i int) bool {
+	_, i = s.peek(i)
+	return i == len(s.data)
 }
 
-// peek passes white space and returns the next byte, or zero at the end.
-func (s *scanner) peek() byte {
-	for ; s.pos < len(s.data); s.pos++ {
-		if c := s.data[s.pos]; c > ' ' || c != ' ' && c != '\n' && c != '\t' && c != '\r' {
-			return c
-		}
+// at returns data[i], or zero if there is none.
+func at(data []byte, i int) byte {
+	if uint(i) < uint(len(data)) {
+		return data[i]
 	}
 	return 0
 }
 
-// open enters the object or array at hand, and reports whether it has an item.
-func (s *scanner) open(closer byte) bool {
-	s.pos++
+var isSpace = [256]bool{' ': true, '\t': true, '\n': true, '\r': true}
+
+// peek passes white space, and returns the next byte, or zero, with its position.
+func (s *scanner) peek(i int) (byte, int) {
+	for ; uint(i) < uint(len(s.data)); i++ {
+		if c := s.data[i]; c > ' ' || !isSpace[c] {
+			return c, i
+		}
+	}
+	return 0, i
+}
+
+// open enters the object or array at i, and reports whether it has an item.
+func (s *scanner) open(i int, closer byte) (_ int, more bool) {
 	if s.depth++; s.depth > MaxDepth {
-		s.fail()
-		return false
+		return broken, false
 	}
-	if s.peek() == closer {
-		return s.next(closer)
+	c, i := s.peek(i + 1)
+	if c == closer {
+		return s.next(i, closer)
 	}
-	return true
+	return i, true
 }
 
 // next follows an item, and reports whether there is another.
-func (s *scanner) next(closer byte) bool {
-	switch s.peek() {
+func (s *scanner) next(i int, closer byte) (_ int, more bool) {
+	switch c, i := s.peek(i); c {
 	case ',':
-		s.pos++
-		return true
+		return i + 1, true
 	case closer:
-		s.pos++
 		s.depth--
-	default:
-		s.fail()
+		return i + 1, false
 	}
-	return false
+	return broken, false
 }
 
-// name reads a member's name and its colon. The result lasts until the next string.
-func (s *scanner) name() []byte {
-	if s.peek() == '"' {
-		if name := s.text(); s.peek() == ':' {
-			s.pos++
-			return name
+// pass reads the byte that must come next, and reports whether it did.
+func (s *scanner) pass(i int, want byte) (int, bool) {
+	c, i := s.peek(i)
+	return i + 1, c == want
+}
+
+// name reads a member's name and its colon. The result lasts until the next string or number.
+func (s *scanner) name(i int) ([]byte, int) {
+	if i, ok := s.pass(i, '"'); ok {
+		name, i := s.text(i)
+		if i, ok = s.pass(i, ':'); ok {
+			return name, i
 		}
 	}
-	s.fail()
-	return nil
+	return nil, broken
 }
 
-// text reads the string at hand. The result lasts until the next string.
-func (s *scanner) text() []byte {
-	start := s.pos + 1
-	end := plainEnd(s.data, start)
-	if end < len(s.data) && s.data[end] == '"' {
-		s.pos = end + 1
-		return s.data[start:end]
+// text reads a string from after its opening quote. The result lasts until the next string or number.
+func (s *scanner) text(i int) ([]byte, int) {
+	if end := plainWords(s.data, i); at(s.data, end) == '"' {
+		return s.data[i:end], end + 1
 	}
-	return s.escapedText(start, end)
+	return s.escapedText(i)
 }
 
-// plainEnd finds the first quote, backslash or control character from i on,
-// eight bytes at a time.
-func plainEnd(data []byte, i int) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for ; i+8 <= len(data); i += 8 {
-		word := binary.LittleEndian.Uint64(data[i:])
-		// Each subtraction borrows into the high bit of the first byte that it looks for.
-		quote, backslash, control := (word^(ones*'"'))-ones, (word^(ones*'\\'))-ones, word-ones*' '
-		if found := (quote | backslash | control) &^ word & highs; found != 0 {
-			return i + bits.TrailingZeros64(found)/8
+const wordSize = 8
+
+// plainWords finds the first quote, backslash or control character from i on. It stops
+// short where less than a word is left.
+func plainWords(data []byte, i int) int {
+	for ; i <= len(data)-wordSize; i += wordSize {
+		if found := specials(binary.LittleEndian.Uint64(data[i : i+wordSize])); found != 0 {
+			return i + firstOf(found)
 		}
-	}
-	for i < len(data) && data[i] >= ' ' && data[i] != '"' && data[i] != '\\' {
-		i++
 	}
 	return i
 }
 
+// specials has its lowest set bit in the word's first quote, backslash or control character.
+func specials(word uint64) uint64 {
+	const ones = 0x0101010101010101
+	// Each subtraction borrows into the high bit of the first byte that it looks for. With
+	// one bit flipped, the quote comes right after the control characters.
+	quoteOrControl, backslash := (word^(ones*2))-ones*(' '+1), (word^(ones*'\\'))-ones
+	return (quoteOrControl | backslash) &^ word & (ones * 0x80)
+}
+
+// firstOf returns the index of the byte that has the lowest set bit.
+func firstOf(found uint64) int { return bits.TrailingZeros64(found) >> 3 }
+
 // literal reads true, false or null.
-func (s *scanner) literal() []byte {
-	rest := s.data[s.pos:]
-	for _, word := range [...]string{"true", "false", "null"} {
-		if len(rest) >= len(word) && string(rest[:len(word)]) == word {
-			s.pos += len(word)
-			return rest[:len(word)]
-		}
+func (s *scanner) literal(i int) ([]byte, int) {
+	switch rest := s.data[i:]; {
+	case len(rest) >= 4 && (string(rest[:4]) == "true" || string(rest[:4]) == "null"):
+		return rest[:4], i + 4
+	case len(rest) >= 5 && string(rest[:5]) == "false":
+		return rest[:5], i + 5
 	}
-	s.fail()
-	return nil
+	return nil, broken
 }
 
 // skip checks the next value and passes it.
-func (s *scanner) skip() {
-	switch s.peek() {
+func (s *scanner) skip(i int) int {
+	var more bool
+	c, i := s.peek(i)
+	switch c {
 	case '{':
-		for more := s.open('}'); more; more = s.next('}') {
-			s.name()
-			s.skip()
+		for i, more = s.open(i, '}'); more; i, more = s.next(i, '}') {
+			_, i = s.name(i)
+			i = s.skip(i)
 		}
 	case '[':
-		for more := s.open(']'); more; more = s.next(']') {
-			s.skip()
+		for i, more = s.open(i, ']'); more; i, more = s.next(i, ']') {
+			i = s.skip(i)
 		}
 	case '"':
-		s.text()
+		_, i = s.text(i + 1)
 	case 't', 'f', 'n':
-		s.literal()
+		_, i = s.literal(i)
 	default:
-		s.number()
+		_, _, i = number(s.data, i)
 	}
+	return i
 }
