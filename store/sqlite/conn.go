@@ -3,21 +3,14 @@ package sqlite
 import (
 	"context"
 	sqldriver "database/sql/driver"
-	"errors"
-	"fmt"
 	"net/url"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 )
-
-// patience is the longest that one of the program's own writes waits for the file.
-const patience = 30 * time.Second
-
-var restoreBusyTimeout = fmt.Sprint("pragma busy_timeout = ", patience.Milliseconds())
 
 // A connector opens conns that take the same turns.
 type connector struct {
@@ -28,14 +21,7 @@ type connector struct {
 // newConnector takes SQLite's mode: rw, or rwc to create the file.
 func newConnector(path, mode string, turns *turns) (connector, error) {
 	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: url.Values{
-		"mode": {mode},
-		"_pragma": {
-			fmt.Sprintf("busy_timeout(%d)", patience.Milliseconds()),
-			"synchronous(full)", "fullfsync(1)", "foreign_keys(1)",
-			// IDs are random, so each write is to another page of the index. A longer log and a
-			// larger cache let one checkpoint, and one read, serve more of them.
-			"wal_autocheckpoint(8000)", "cache_size(-16000)",
-		},
+		"mode": {mode}, "_pragma": pragmas,
 	}.Encode()}
 	plain, err := sqlite.NewConnector(uri.String())
 	return connector{plain, turns}, err
@@ -46,7 +32,11 @@ func (c connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	wrapped := &conn{plainConn: opened.(plainConn), turns: c.turns}
+	plain := opened.(plainConn)
+	wrapped := &conn{
+		plainConn: plain, turns: c.turns, stmts: stmtCache{conn: plain, idle: map[string]plainStmt{}},
+		busyTimeout: setting{"busy_timeout", patience.Milliseconds()}, logPages: setting{"wal_autocheckpoint", shortLogPages},
+	}
 	wrapped.RegisterCommitHook(func() int32 {
 		if tx := wrapped.writing; tx != nil && tx.guards.Load() > 0 {
 			return 1 // turns the commit into a rollback
@@ -77,6 +67,9 @@ type plainConn interface {
 type conn struct {
 	plainConn
 	turns *turns
+	// Of the program's statements, stmts has those that take arguments. A pragma may act as it is parsed.
+	stmts                 stmtCache
+	busyTimeout, logPages setting
 	// writing is the open write transaction, if any.
 	writing *writeTx
 	broken  bool
@@ -84,7 +77,8 @@ type conn struct {
 
 // A writeTx has the file's write lock from its start, so it never fails to upgrade to it.
 type writeTx struct {
-	conn *conn
+	conn       *conn
+	statements int
 	// guards counts the transactions and savepoints of ours that forbid a commit.
 	guards   atomic.Int32
 	openRows atomic.Int32
@@ -106,17 +100,25 @@ func (c *conn) exec(statement string) error {
 	return err
 }
 
+// execOften is exec for a single statement that each transaction runs.
+func (c *conn) execOften(statement string) error {
+	_, err := c.stmts.exec(context.Background(), statement, nil)
+	return err
+}
+
 func (c *conn) BeginTx(ctx context.Context, options sqldriver.TxOptions) (sqldriver.Tx, error) {
 	if options.ReadOnly {
 		return c.plainConn.BeginTx(ctx, options)
+	}
+	if err := c.set(&c.busyTimeout, 0); err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, errWriterBusy)
 	defer cancel()
 	if err := c.turns.take(ctx); err != nil {
 		return nil, err
 	}
-	err := whileBusy(ctx, func() error { return c.exec("pragma busy_timeout = 0; begin immediate") })
-	if err = errors.Join(err, c.exec(restoreBusyTimeout)); err != nil {
+	if err := whileBusy(ctx, func() error { return c.execOften("begin immediate") }); err != nil {
 		c.rollBack()
 		c.turns.end()
 		return nil, err
@@ -129,13 +131,30 @@ func (c *conn) BeginTx(ctx context.Context, options sqldriver.TxOptions) (sqldri
 func (tx *writeTx) Commit() error {
 	err := errEnded
 	if tx.guards.Load() == 0 {
-		err = tx.conn.exec("commit")
+		err = tx.commit()
 	}
 	if err != nil {
 		tx.conn.rollBack()
 	}
 	tx.end()
 	return err
+}
+
+func (tx *writeTx) commit() error {
+	c := tx.conn
+	if tx.statements >= batchStatements {
+		if err := c.set(&c.logPages, longLogPages); err != nil {
+			return err
+		}
+	}
+	if err := c.execOften("commit"); resultCode(err) != sqlite3.SQLITE_BUSY {
+		return err
+	}
+	// A file that isn't in WAL mode, such as an attached one, has to wait for its readers.
+	if err := c.set(&c.busyTimeout, patience.Milliseconds()); err != nil {
+		return err
+	}
+	return c.execOften("commit")
 }
 
 func (tx *writeTx) Rollback() error {
@@ -157,83 +176,8 @@ func (c *conn) rollBack() { c.broken = c.exec("savepoint semel; rollback") != ni
 func (c *conn) IsValid() bool { return !c.broken && c.plainConn.IsValid() }
 
 func (c *conn) Close() error {
+	c.stmts.clear()
 	c.RegisterCommitHook(nil)
 	c.RegisterRollbackHook(nil)
 	return c.plainConn.Close()
-}
-
-func (c *conn) ExecContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
-	return c.inTurn(ctx, func() (sqldriver.Result, error) { return c.plainConn.ExecContext(ctx, query, args) })
-}
-
-// inTurn runs a statement that presumably writes.
-func (c *conn) inTurn(ctx context.Context, exec func() (sqldriver.Result, error)) (sqldriver.Result, error) {
-	if c.writing != nil {
-		c.reveal(ctx)
-		return exec()
-	}
-	waiting, cancel := context.WithTimeoutCause(ctx, patience, errWriterBusy)
-	defer cancel()
-	if err := c.turns.take(waiting); err != nil {
-		return nil, err
-	}
-	defer c.turns.end()
-	return exec()
-}
-
-func (c *conn) QueryContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
-	return c.counted(c.plainConn.QueryContext(ctx, query, args))
-}
-
-func (c *conn) counted(opened sqldriver.Rows, err error) (sqldriver.Rows, error) {
-	if err != nil || c.writing == nil {
-		return opened, err
-	}
-	c.writing.openRows.Add(1)
-	return rows{opened.(plainRows), c.writing}, nil
-}
-
-func (c *conn) PrepareContext(ctx context.Context, query string) (sqldriver.Stmt, error) {
-	prepared, err := c.plainConn.PrepareContext(ctx, query)
-	if err != nil {
-		return nil, err
-	}
-	return stmt{prepared.(plainStmt), c}, nil
-}
-
-type plainStmt interface {
-	sqldriver.Stmt
-	sqldriver.StmtExecContext
-	sqldriver.StmtQueryContext
-}
-
-type stmt struct {
-	plainStmt
-	conn *conn
-}
-
-func (s stmt) ExecContext(ctx context.Context, args []sqldriver.NamedValue) (sqldriver.Result, error) {
-	return s.conn.inTurn(ctx, func() (sqldriver.Result, error) { return s.plainStmt.ExecContext(ctx, args) })
-}
-
-func (s stmt) QueryContext(ctx context.Context, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
-	return s.conn.counted(s.plainStmt.QueryContext(ctx, args))
-}
-
-type plainRows interface {
-	sqldriver.RowsColumnTypeDatabaseTypeName
-	sqldriver.RowsColumnTypeLength
-	sqldriver.RowsColumnTypeNullable
-	sqldriver.RowsColumnTypePrecisionScale
-	sqldriver.RowsColumnTypeScanType
-}
-
-type rows struct {
-	plainRows
-	tx *writeTx
-}
-
-func (r rows) Close() error {
-	r.tx.openRows.Add(-1)
-	return r.plainRows.Close()
 }

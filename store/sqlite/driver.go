@@ -95,12 +95,10 @@ func (d *driver) Read(ctx context.Context, ids []store.ID) ([]store.Entry, error
 		return nil, explain(err)
 	}
 	defer tx.Rollback() //nolint:errcheck // nothing was written
-	p := prepareIn(tx)
-	defer p.close()
 
 	entries, unwatched := make([]store.Entry, len(ids)), context.WithoutCancel(ctx)
 	for i, id := range ids {
-		if entries[i], err = d.sql.readEntry(unwatched, p, id); err != nil {
+		if entries[i], err = d.sql.readEntry(unwatched, tx, id); err != nil {
 			return nil, explain(errors.Join(ctx.Err(), err))
 		}
 	}

@@ -29,43 +29,17 @@ func newStatements(t table) statements {
 	}
 }
 
-// prepared makes statements in a transaction as they are needed. Each is parsed once for a batch.
-type prepared struct {
-	tx    *sql.Tx
-	stmts map[string]*sql.Stmt
-}
-
-func prepareIn(tx *sql.Tx) prepared { return prepared{tx, map[string]*sql.Stmt{}} }
-
-func (p prepared) get(ctx context.Context, query string) (stmt *sql.Stmt, err error) {
-	if stmt = p.stmts[query]; stmt == nil {
-		if stmt, err = p.tx.PrepareContext(ctx, query); err == nil {
-			p.stmts[query] = stmt
-		}
-	}
-	return stmt, err
-}
-
-func (p prepared) close() {
-	for _, stmt := range p.stmts {
-		_ = stmt.Close() // it repeats an error that was already returned
-	}
-}
-
 // swap has the write lock, so nothing waits and no context needs watching.
 func (s *statements) swap(ctx context.Context, tx *sql.Tx, writes []store.Write) ([]store.Swapped, error) {
 	ctx = context.WithoutCancel(ctx)
-	p := prepareIn(tx)
-	defer p.close()
-
 	now := time.Now().UnixMicro()
 	outcomes := make([]store.Swapped, len(writes))
 	for i := range writes {
 		w := &writes[i]
-		landed, err := s.write(ctx, p, w, now)
+		landed, err := s.write(ctx, tx, w, now)
 		outcomes[i] = store.Swapped{Written: landed, Entry: store.Entry{ID: w.ID, Found: true, Revision: w.Token}}
 		if err == nil && !landed {
-			outcomes[i].Entry, err = s.readEntry(ctx, p, w.ID)
+			outcomes[i].Entry, err = s.readEntry(ctx, tx, w.ID)
 		}
 		if err != nil {
 			return nil, err
@@ -74,7 +48,7 @@ func (s *statements) swap(ctx context.Context, tx *sql.Tx, writes []store.Write)
 	return outcomes, nil
 }
 
-func (s *statements) write(ctx context.Context, p prepared, w *store.Write, now int64) (landed bool, err error) {
+func (s *statements) write(ctx context.Context, tx *sql.Tx, w *store.Write, now int64) (landed bool, err error) {
 	query, arguments := s.update, []any{w.ID[:], int64(w.Token), now, nil, w.Data, int64(w.Expect)}
 	if w.Keep != store.Forever {
 		arguments[3] = now + w.Keep.Microseconds() + 1
@@ -82,11 +56,7 @@ func (s *statements) write(ctx context.Context, p prepared, w *store.Write, now 
 	if w.Expect == 0 {
 		query, arguments = s.insert, arguments[:5]
 	}
-	stmt, err := p.get(ctx, query)
-	if err != nil {
-		return false, err
-	}
-	result, err := stmt.ExecContext(ctx, arguments...)
+	result, err := tx.ExecContext(ctx, query, arguments...)
 	if err != nil {
 		return false, err
 	}
@@ -94,12 +64,8 @@ func (s *statements) write(ctx context.Context, p prepared, w *store.Write, now 
 	return changed == 1, err
 }
 
-func (s *statements) readEntry(ctx context.Context, p prepared, id store.ID) (store.Entry, error) {
-	stmt, err := p.get(ctx, s.read)
-	if err != nil {
-		return store.Entry{}, err
-	}
-	entry, err := scanEntry(stmt.QueryRowContext(ctx, id[:]).Scan)
+func (s *statements) readEntry(ctx context.Context, tx *sql.Tx, id store.ID) (store.Entry, error) {
+	entry, err := scanEntry(tx.QueryRowContext(ctx, s.read, id[:]).Scan)
 	if errors.Is(err, sql.ErrNoRows) {
 		return store.Entry{ID: id}, nil
 	}

@@ -1,0 +1,105 @@
+package sqlite
+
+import (
+	"context"
+	sqldriver "database/sql/driver"
+)
+
+func (c *conn) ExecContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
+	return c.inTurn(ctx, func() (sqldriver.Result, error) {
+		if len(args) == 0 {
+			return c.plainConn.ExecContext(ctx, query, nil)
+		}
+		return c.stmts.exec(ctx, query, args)
+	})
+}
+
+// inTurn runs a statement that presumably writes.
+func (c *conn) inTurn(ctx context.Context, exec func() (sqldriver.Result, error)) (sqldriver.Result, error) {
+	if c.writing != nil {
+		c.writing.statements++
+		c.reveal(ctx)
+		return exec()
+	}
+	if err := c.bePatient(); err != nil {
+		return nil, err
+	}
+	waiting, cancel := context.WithTimeoutCause(ctx, patience, errWriterBusy)
+	defer cancel()
+	if err := c.turns.take(waiting); err != nil {
+		return nil, err
+	}
+	defer c.turns.end()
+	return exec()
+}
+
+func (c *conn) QueryContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
+	return c.counted(func() (sqldriver.Rows, error) {
+		if len(args) == 0 {
+			return c.plainConn.QueryContext(ctx, query, nil)
+		}
+		return c.stmts.query(ctx, query, args)
+	})
+}
+
+// counted runs a query, and counts its rows as open in the write transaction, if any.
+func (c *conn) counted(query func() (sqldriver.Rows, error)) (sqldriver.Rows, error) {
+	if err := c.bePatient(); err != nil {
+		return nil, err
+	}
+	opened, err := query()
+	if err != nil || c.writing == nil {
+		return opened, err
+	}
+	open := &c.writing.openRows
+	open.Add(1)
+	return rows{opened.(plainRows), func() { open.Add(-1) }}, nil
+}
+
+func (c *conn) PrepareContext(ctx context.Context, query string) (sqldriver.Stmt, error) {
+	if err := c.bePatient(); err != nil {
+		return nil, err
+	}
+	prepared, err := c.plainConn.PrepareContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return stmt{prepared.(plainStmt), c}, nil
+}
+
+type plainStmt interface {
+	sqldriver.Stmt
+	sqldriver.StmtExecContext
+	sqldriver.StmtQueryContext
+}
+
+type stmt struct {
+	plainStmt
+	conn *conn
+}
+
+func (s stmt) ExecContext(ctx context.Context, args []sqldriver.NamedValue) (sqldriver.Result, error) {
+	return s.conn.inTurn(ctx, func() (sqldriver.Result, error) { return s.plainStmt.ExecContext(ctx, args) })
+}
+
+func (s stmt) QueryContext(ctx context.Context, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
+	return s.conn.counted(func() (sqldriver.Rows, error) { return s.plainStmt.QueryContext(ctx, args) })
+}
+
+type plainRows interface {
+	sqldriver.RowsColumnTypeDatabaseTypeName
+	sqldriver.RowsColumnTypeLength
+	sqldriver.RowsColumnTypeNullable
+	sqldriver.RowsColumnTypePrecisionScale
+	sqldriver.RowsColumnTypeScanType
+}
+
+type rows struct {
+	plainRows
+	afterClose func()
+}
+
+func (r rows) Close() error {
+	defer r.afterClose()
+	return r.plainRows.Close()
+}
