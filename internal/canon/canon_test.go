@@ -114,10 +114,10 @@ func TestWideObjectsSortLikeNarrowOnes(t *testing.T) {
 
 func TestRepeatedNamesKeepTheirOrderAtAnyWidth(t *testing.T) {
 	for _, width := range []int{1, fewMembers - 2, fewMembers - 1, 4 * fewMembers} {
-		others := strings.Repeat(`"b":0,`, width)
-		sum := sumOf(`{"a":1,` + others + `"a":2}`)
-		assert.Equal(t, sum, sumOf(`{`+others+`"a":1,"a":2}`), width)
-		assert.NotEqual(t, sum, sumOf(`{`+others+`"a":2,"a":1}`), width)
+		var e encoder
+		out, ok := e.encode(nil, []byte(`{"a":1,`+strings.Repeat(`"b":0,`, width)+`"a":2}`), nil, asPlain)
+		require.True(t, ok)
+		assert.Equal(t, "{\"\x01a#1;\"\x01a#2;"+strings.Repeat("\"\x01b#0;", width)+"}", string(out))
 	}
 }
 
