@@ -25,7 +25,7 @@ func (d *driver) Read(ctx context.Context, ids []store.ID) ([]store.Entry, error
 			return nil, err
 		}
 		subject := d.bucket.api + "STREAM.MSG.GET." + d.bucket.stream()
-		replies, err := d.requests.send(ctx, len(window), func(i int, request *nats.Msg) {
+		replies, err := d.requests.send(ctx, len(window), 1, func(i int, request *nats.Msg) {
 			request.Subject = subject
 			request.Data = []byte(`{"last_by_subj":"` + d.bucket.subject(window[i]) + `"}`)
 		})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,7 +22,8 @@ const (
 )
 
 // A requester sends many requests at once and gathers their replies, on one
-// subscription. A reply's subject ends with its batch's number and its index.
+// subscription. A reply's subject ends with its batch's number, and the index of
+// the first request that shares it.
 type requester struct {
 	conn         *nats.Conn
 	inbox        string
@@ -34,6 +36,8 @@ type requester struct {
 
 type batch struct {
 	replies []*nats.Msg
+	// sharing is how many requests in a row have one reply subject.
+	sharing int
 	missing int
 	done    chan struct{}
 }
@@ -56,18 +60,24 @@ func (r *requester) receive(reply *nats.Msg) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	b := r.batches[number]
-	if numberErr != nil || indexErr != nil || b == nil || index >= uint64(len(b.replies)) || b.replies[index] != nil {
+	if numberErr != nil || indexErr != nil || b == nil || index >= uint64(len(b.replies)) {
 		return
 	}
-	b.replies[index] = reply
+	shared := b.replies[index:min(int(index)+b.sharing, len(b.replies))]
+	free := slices.Index(shared, nil)
+	if free < 0 {
+		return
+	}
+	shared[free] = reply
 	if b.missing--; b.missing == 0 {
 		close(b.done)
 	}
 }
 
-// send makes count requests and returns their replies in order. Compose fills in
-// each request, and is given the same message every time.
-func (r *requester) send(ctx context.Context, count int, compose func(i int, request *nats.Msg)) ([]*nats.Msg, error) {
+// send makes count requests and returns their replies in order, except among each run
+// that is sharing a subject. Compose fills in each request, and is given the same
+// message every time.
+func (r *requester) send(ctx context.Context, count, sharing int, compose func(i int, request *nats.Msg)) ([]*nats.Msg, error) {
 	if err := ctx.Err(); err != nil || count == 0 {
 		return nil, err
 	}
@@ -75,7 +85,7 @@ func (r *requester) send(ctx context.Context, count int, compose func(i int, req
 	if r.conn.IsReconnecting() {
 		return nil, nats.ErrDisconnected
 	}
-	b := &batch{replies: make([]*nats.Msg, count), missing: count, done: make(chan struct{})}
+	b := &batch{replies: make([]*nats.Msg, count), sharing: sharing, missing: count, done: make(chan struct{})}
 	number, reconnects := r.register(b), r.conn.Stats().Reconnects
 	defer r.unregister(number)
 
@@ -83,7 +93,9 @@ func (r *requester) send(ctx context.Context, count int, compose func(i int, req
 	replyPrefix := r.inbox + strconv.FormatUint(number, 36) + "-"
 	for i := range count {
 		compose(i, &request)
-		request.Reply = replyPrefix + strconv.FormatInt(int64(i), 36)
+		if i%sharing == 0 {
+			request.Reply = replyPrefix + strconv.FormatInt(int64(i), 36)
+		}
 		if err := r.conn.PublishMsg(&request); err != nil {
 			return nil, err
 		}
