@@ -93,6 +93,7 @@ func (m *txMode[T]) advance(l *lane, head *job) *job {
 	if !head.sifted && m.duplicates.common() {
 		return m.sift(l, head)
 	}
+	m.requestFor(head) // here, so that no connection waits for the fingerprint
 	t := &turn{lane: l, jobs: []*job{head}, over: make(chan struct{})}
 	m.queueMu.Lock()
 	m.queue = append(m.queue, t)

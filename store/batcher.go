@@ -5,17 +5,16 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/semel-go/semel/internal/pause"
 )
 
 const (
 	maxBatchWrites = 1024
 	maxBatchBytes  = 4 << 20
 
-	// grace is how long a caller whose context has ended still waits for its
-	// reply. Knowing what became of a write spares others the wait for a lease.
-	grace = time.Second
+	// A caller whose context has ended still waits for its reply, for this many looks.
+	// Knowing what became of a write spares others the wait for a lease.
+	graceLooks = 4
+	lookEvery  = 250 * time.Millisecond
 )
 
 // A batcher lets concurrent callers share driver calls. It sends at once when it
@@ -23,25 +22,31 @@ const (
 type batcher struct {
 	call   driverCall
 	closed context.Context
-	slots  int
 
 	mu    sync.Mutex
 	queue []item
+	slots []batch
 	// calls counts the slots in use, and sending the writes in their batches.
 	calls, sending int
 	// load is about how many writes have lately been queued or in flight at once.
 	load int
+	// watching reports that a look at the callers' contexts is due.
+	watching bool
 }
 
 // A trip is one caller's writes, which may go out in several calls. The batcher
 // touches it only under its mutex, and not at all once it is abandoned.
 type trip struct {
-	writes    []Write
-	outcomes  []Swapped
-	left      int
-	abandoned bool
-	done      chan struct{}
+	ctx      context.Context
+	writes   []Write
+	outcomes []Swapped
+	left     int
+	// late counts the looks that found its context ended.
+	late int
+	over chan struct{}
 }
+
+func (t *trip) abandoned() bool { return t.late >= graceLooks }
 
 // An item is one write of a trip.
 type item struct {
@@ -50,117 +55,107 @@ type item struct {
 	id    ID
 }
 
-// A batch is what one slot is sending.
+// A batch is what one slot is sending. A free slot has no items.
 type batch struct {
 	items  []item
 	writes []Write
+	ctx    context.Context
+	cancel context.CancelFunc
 }
 
 func (b *batcher) roundTrip(ctx context.Context, writes []Write, outcomes []Swapped) error {
 	if len(writes) == 0 {
 		return nil
 	}
-	t := &trip{writes: writes, outcomes: outcomes, left: len(writes), done: make(chan struct{})}
-	b.mu.Lock()
-	alone := len(b.queue) == 0
-	for i := range writes {
-		b.queue = append(b.queue, item{t, i, writes[i].ID})
+	t := &trip{ctx: ctx, writes: writes, outcomes: outcomes, left: len(writes), over: make(chan struct{})}
+	next, alone := b.enqueue(t)
+	if next != nil && alone {
+		// A call that holds nobody else's writes is made here, which spares two wake-ups.
+		next = b.send(next)
 	}
-	b.load = max(b.load, len(b.queue)+b.sending)
-	next, started := b.take(batch{})
-	b.mu.Unlock()
-
-	switch {
-	case started && alone:
-		b.sendOwn(ctx, next)
-	case started:
+	if next != nil {
 		go b.flush(next)
 	}
-	return b.await(ctx, t)
+
+	<-t.over
+	if t.abandoned() {
+		return context.Cause(ctx)
+	}
+	return nil
 }
 
-// sendOwn makes a call that holds nobody else's writes on the caller's goroutine,
-// which spares it two wake-ups.
-func (b *batcher) sendOwn(ctx context.Context, own batch) {
-	callCtx, cancel := context.WithTimeout(b.closed, callTimeout)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() {
-		if pause.For(callCtx, grace) {
-			cancel()
-		}
-	})()
-	if next, more := b.send(callCtx, own); more {
-		go b.flush(next)
+func (b *batcher) enqueue(t *trip) (next *batch, alone bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	alone = len(b.queue) == 0
+	for i := range t.writes {
+		b.queue = append(b.queue, item{t, i, t.writes[i].ID})
 	}
+	b.load = max(b.load, len(b.queue)+b.sending)
+	if !b.watching {
+		b.watching = true
+		time.AfterFunc(lookEvery, b.look)
+	}
+	return b.take(), alone
 }
 
 // flush makes calls for as long as there are batches worth sending.
-func (b *batcher) flush(next batch) {
-	for more := true; more; {
-		ctx, cancel := context.WithTimeout(b.closed, callTimeout)
-		next, more = b.send(ctx, next)
-		cancel()
+func (b *batcher) flush(next *batch) {
+	for next != nil {
+		next = b.send(next)
 	}
-}
-
-func (b *batcher) await(ctx context.Context, t *trip) error {
-	select {
-	case <-t.done:
-		return nil
-	case <-ctx.Done():
-	}
-	select {
-	case <-t.done:
-		return nil
-	case <-time.After(grace):
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	t.abandoned = true
-	return context.Cause(ctx)
 }
 
 // send makes the call, wakes the callers that it completes, and takes the next batch.
-func (b *batcher) send(ctx context.Context, sent batch) (next batch, ok bool) {
-	outcomes, err := b.call(ctx, sent.writes)
+func (b *batcher) send(sent *batch) (next *batch) {
+	outcomes, err := b.call(sent.ctx, sent.writes)
+	sent.cancel()
+	clear(sent.writes)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for i, it := range sent.items {
 		switch {
-		case it.trip.abandoned:
+		case it.trip.abandoned():
+			continue
 		case err != nil:
 			it.trip.outcomes[it.index] = Swapped{Err: err}
 		default:
 			it.trip.outcomes[it.index] = outcomes[i]
 		}
 		if it.trip.left--; it.trip.left == 0 {
-			close(it.trip.done)
+			close(it.trip.over)
 		}
 	}
 	b.load = max(b.load*7/8, len(b.queue)+b.sending)
 	b.calls, b.sending = b.calls-1, b.sending-len(sent.items)
-	return b.take(sent)
+	clear(sent.items)
+	sent.items = sent.items[:0]
+	return b.take()
 }
 
-// take fills spare with queued writes and takes a slot, if they are worth a call.
-// Beside one that is in flight they must be a fair part of the load: a few large
-// batches that overlap keep the server busy, and many small ones waste its time.
-func (b *batcher) take(spare batch) (next batch, ok bool) {
-	if b.calls == b.slots || b.calls > 0 && len(b.queue) < min(b.load/b.slots, maxBatchWrites) {
-		return batch{}, false
+// take fills a free slot with queued writes, if they are worth a call. Beside one
+// that is in flight they must be a fair part of the load: a few large batches that
+// overlap keep the server busy, and many small ones waste its time.
+func (b *batcher) take() *batch {
+	if b.calls == len(b.slots) || b.calls > 0 && len(b.queue) < min(b.load/len(b.slots), maxBatchWrites) {
+		return nil
 	}
-	items, size, taken := slices.Grow(spare.items[:0], min(len(b.queue), maxBatchWrites)), 0, 0
+	next := &b.slots[slices.IndexFunc(b.slots, func(slot batch) bool { return len(slot.items) == 0 })]
+	items, size, taken := next.items, 0, 0
 	for ; taken < len(b.queue) && len(items) < maxBatchWrites && size < maxBatchBytes; taken++ {
-		if it := b.queue[taken]; !it.trip.abandoned {
+		if it := b.queue[taken]; !it.trip.abandoned() {
 			items = append(items, it)
 			size += len(it.trip.writes[it.index].Data)
 		}
 	}
 	b.queue = slices.Delete(b.queue, 0, taken)
+	if len(items) == 0 {
+		return nil
+	}
 	slices.SortFunc(items, func(x, y item) int { return compareIDs(&x.id, &y.id) })
 
-	next.items, next.writes = items[:0], slices.Grow(spare.writes[:0], len(items))
+	next.items, next.writes = items[:0], next.writes[:0]
 	for _, it := range items {
 		if n := len(next.items); n > 0 && next.items[n-1].id == it.id {
 			b.queue = append(b.queue, it) // An ID appears once in a swap.
@@ -168,9 +163,37 @@ func (b *batcher) take(spare batch) (next batch, ok bool) {
 		}
 		next.items, next.writes = append(next.items, it), append(next.writes, it.trip.writes[it.index])
 	}
-	if len(next.items) == 0 {
-		return batch{}, false
-	}
+	next.ctx, next.cancel = context.WithTimeout(b.closed, callTimeout)
 	b.calls, b.sending = b.calls+1, b.sending+len(next.items)
-	return next, true
+	return next
+}
+
+// look lets go of the callers whose grace is over, and ends the calls that nobody
+// waits for. One timer costs less than each caller's watching its own context.
+func (b *batcher) look() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	waiting := slices.Clone(b.queue)
+	for _, slot := range b.slots {
+		waiting = append(waiting, slot.items...)
+	}
+	ended := map[*trip]bool{}
+	for _, it := range waiting {
+		if !it.trip.abandoned() && it.trip.ctx.Err() != nil {
+			ended[it.trip] = true
+		}
+	}
+	for t := range ended {
+		if t.late++; t.abandoned() {
+			close(t.over)
+		}
+	}
+	for _, slot := range b.slots {
+		if len(slot.items) > 0 && !slices.ContainsFunc(slot.items, func(it item) bool { return !it.trip.abandoned() }) {
+			slot.cancel()
+		}
+	}
+	if b.watching = len(waiting) > 0; b.watching {
+		time.AfterFunc(lookEvery, b.look)
+	}
 }

@@ -41,7 +41,7 @@ func (s *Store) connect() {
 
 // batched shares up to that many concurrent calls between all callers.
 func (s *Store) batched(call driverCall, slots int) roundTripper {
-	return (&batcher{call: call, closed: s.closed, slots: slots}).roundTrip
+	return (&batcher{call: call, closed: s.closed, slots: make([]batch, slots)}).roundTrip
 }
 
 // watched reports each call to the observer and to the store's health.

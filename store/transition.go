@@ -30,7 +30,7 @@ type transition struct {
 	err    error
 
 	writing record
-	// space holds a record for a local driver, which copies it.
+	// space is the memory of the latest write's Data.
 	space []byte
 }
 
@@ -113,11 +113,10 @@ func (s *Store) apply(ctx context.Context, via roundTripper, transitions ...*tra
 
 func (s *Store) applyLocally(t *transition) {
 	for range maxRounds {
-		write := Write{Data: t.space}
+		var write Write
 		if !t.propose(&write) {
 			return
 		}
-		t.space = write.Data
 		if outcome := s.swapLocally(&write); t.learn(&outcome) {
 			return
 		}
@@ -127,11 +126,14 @@ func (s *Store) applyLocally(t *transition) {
 
 func failAll(transitions []*transition, err error) {
 	for _, t := range transitions {
-		t.err = err
+		t.fail(err)
 	}
 }
 
-// propose runs the rule and fills in w, whose Data it reuses if that has room.
+// fail gives up the latest write's memory, since a call that failed may still be reading it.
+func (t *transition) fail(err error) { t.err, t.space = err, nil }
+
+// propose runs the rule, and fills in w if there is something to write.
 func (t *transition) propose(w *Write) bool {
 	t.sent, t.wrote, t.err = time.Time{}, false, nil
 	if !t.rule(t) {
@@ -142,7 +144,8 @@ func (t *transition) propose(w *Write) bool {
 	if t.writing.state == StateClaimed {
 		w.Keep = min(w.Keep, Forever-t.claim.lease) + t.claim.lease
 	}
-	w.Data = t.writing.encode(w.Data[:0])
+	t.space = t.writing.encode(t.space[:0])
+	w.Data = t.space
 	return true
 }
 
@@ -158,7 +161,7 @@ func (t *transition) stamp() time.Time {
 func (t *transition) learn(outcome *Swapped) bool {
 	switch {
 	case outcome.Err != nil:
-		t.err = outcome.Err
+		t.fail(outcome.Err)
 	case outcome.Written:
 		t.seen.record = t.writing
 		t.seen.revision, t.seen.age, t.wrote = outcome.Entry.Revision, 0, true

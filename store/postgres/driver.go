@@ -102,6 +102,7 @@ func (d *driver) Swap(ctx context.Context, writes []store.Write) ([]store.Swappe
 		}
 
 		err := d.run(ctx, s.calls()...)
+		s.recycle()
 		if err == nil {
 			outcomes, err := s.finish(ctx, d.run)
 			return outcomes, explain(err)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/semel-go/semel/store"
 )
@@ -18,11 +19,21 @@ type swap struct {
 	outcomes []store.Swapped
 	// unread lists the losers whose stored entries are still to be read.
 	unread []int
+	// encoded is the memory of its arguments.
+	encoded *[]byte
+}
+
+var spareBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// recycle follows the last use of the swap's calls.
+func (s *swap) recycle() {
+	*s.encoded = (*s.encoded)[:0]
+	spareBuffers.Put(s.encoded)
 }
 
 // newSwap presumes that every write lands, as the server reports only those that don't.
 func newSwap(sql *statements, writes []store.Write) *swap {
-	s := &swap{sql: sql, writes: writes, outcomes: make([]store.Swapped, len(writes))}
+	s := &swap{sql: sql, writes: writes, outcomes: make([]store.Swapped, len(writes)), encoded: spareBuffers.Get().(*[]byte)}
 	for i, w := range writes {
 		s.outcomes[i] = store.Swapped{Written: true, Entry: store.Entry{ID: w.ID, Found: true, Revision: w.Token}}
 	}
@@ -47,17 +58,19 @@ func (s *swap) calls() []call {
 }
 
 func (s *swap) appendCall(calls []call, one, many string, columns []column, writes []*store.Write) []call {
-	switch len(writes) {
-	case 0:
+	if len(writes) == 0 {
 		return calls
-	case 1:
-		return append(calls, call{sql: one, arguments: writeArguments(columns, writes), count: func(rows int64) {
+	}
+	var arguments []argument
+	arguments, *s.encoded = writeArguments(*s.encoded, columns, writes)
+	if len(writes) == 1 {
+		return append(calls, call{sql: one, arguments: arguments, count: func(rows int64) {
 			if rows == 0 {
 				s.lose(store.Entry{ID: writes[0].ID, Revision: writes[0].Expect})
 			}
 		}})
 	}
-	return append(calls, call{sql: many, arguments: writeArguments(columns, writes), row: func(row [][]byte) {
+	return append(calls, call{sql: many, arguments: arguments, row: func(row [][]byte) {
 		s.lose(decodeEntry(row))
 	}})
 }

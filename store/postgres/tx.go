@@ -33,6 +33,7 @@ type transaction[T any] struct {
 
 func (t *transaction[T]) Swap(ctx context.Context, writes []store.Write) ([]store.Swapped, error) {
 	s := newSwap(t.sql, writes)
+	defer s.recycle()
 	var err error
 	switch {
 	case t.swapped:

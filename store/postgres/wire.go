@@ -50,15 +50,8 @@ func appendKeep(b []byte, w *store.Write) []byte {
 	return appendInt(appendInt(b, w.Keep.Microseconds()), int64(0))
 }
 
-// writeArguments returns scalars for one write, and arrays for more.
-func writeArguments(columns []column, writes []*store.Write) []argument {
-	const arrayHeader, fixedFields = 20, 68
-	size := len(columns) * arrayHeader
-	for _, w := range writes {
-		size += fixedFields + len(w.Data)
-	}
-
-	b := make([]byte, 0, size)
+// writeArguments returns scalars for one write and arrays for more, and b with their bytes appended.
+func writeArguments(b []byte, columns []column, writes []*store.Write) ([]argument, []byte) {
 	arguments := make([]argument, len(columns), len(columns)+1)
 	for i, c := range columns {
 		start := len(b)
@@ -71,7 +64,7 @@ func writeArguments(columns []column, writes []*store.Write) []argument {
 			arguments[i].value = b[start:]
 		}
 	}
-	return arguments
+	return arguments, b
 }
 
 func idsArgument(ids []store.ID) argument {
