@@ -64,15 +64,19 @@ func (m *txMode[T]) transact(seats []seat) *setback {
 	defer m.workers.release(share)
 
 	t := &transaction[T]{txMode: m, seats: seats, start: time.Now()}
-	ctx, cancel := context.WithCancelCause(seats[0].partition.working)
-	defer cancel(nil)
 	for _, s := range seats {
 		if !slices.Contains(t.partitions, s.partition) {
 			t.partitions = append(t.partitions, s.partition)
 		}
 	}
-	for _, p := range t.partitions[1:] {
-		defer context.AfterFunc(p.working, func() { cancel(errShutdown) })()
+	ctx := t.partitions[0].working
+	if len(t.partitions) > 1 {
+		var cancel context.CancelCauseFunc
+		ctx, cancel = context.WithCancelCause(ctx)
+		defer cancel(nil)
+		for _, p := range t.partitions[1:] {
+			defer context.AfterFunc(p.working, func() { cancel(errShutdown) })()
+		}
 	}
 
 	back := t.run(ctx)

@@ -93,7 +93,6 @@ func (m *txMode[T]) advance(l *lane, head *job) *job {
 	if !head.sifted && m.duplicates.common() {
 		return m.sift(l, head)
 	}
-	m.requestFor(head) // here, so that no connection waits for the fingerprint
 	t := &turn{lane: l, jobs: []*job{head}, over: make(chan struct{})}
 	m.queueMu.Lock()
 	m.queue = append(m.queue, t)
@@ -168,10 +167,27 @@ func (m *txMode[T]) work() {
 			m.execute(seats)
 			slow.Stop()
 		}
-		for _, t := range turns {
-			close(t.over)
-		}
+		m.endTurns(turns)
 	}
+}
+
+// endTurns hands the turns back to their lanes. One that is finished, and whose lane
+// has more that is ready, goes to the back of the queue without waking the lane.
+func (m *txMode[T]) endTurns(turns []*turn) {
+	sifting := m.duplicates.common()
+	m.queueMu.Lock()
+	defer m.queueMu.Unlock()
+	for _, t := range turns {
+		if t.finished == len(t.jobs) && !sifting {
+			t.jobs, t.finished = m.follow(t.lane, t.jobs[0], t.jobs[:0], 1), 0
+			if len(t.jobs) > 0 {
+				m.queue = append(m.queue, t)
+				continue
+			}
+		}
+		close(t.over)
+	}
+	m.hire(len(m.queue) - 1)
 }
 
 // gather fills a batch from the lanes that have waited longest. If there are

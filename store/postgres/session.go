@@ -161,8 +161,10 @@ func (p pipeline) direct(ctx context.Context) (bool, error) {
 }
 
 func sqlState(err error) string {
-	var refusal interface{ SQLState() string }
-	if err != nil && errors.As(err, &refusal) {
+	if refusal, ok := errors.AsType[interface {
+		error
+		SQLState() string
+	}](err); ok {
 		return refusal.SQLState()
 	}
 	return ""
