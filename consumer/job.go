@@ -43,6 +43,9 @@ func (e *engine) newJob(m Message, receipt Receipt, p *partition) *job {
 	}
 	j.msg.Key = j.request.Key
 	j.request.Lease, j.request.Retention, j.request.Delivery = e.cfg.Lease, e.cfg.Retention, deliveryOf(&j.msg)
+	if len(m.Body) <= smallBody {
+		e.requestFor(j)
+	}
 
 	if j.origin == observe.KeyPosition {
 		e.positionKeyLog.Do(func() {
@@ -53,8 +56,11 @@ func (e *engine) newJob(m Message, receipt Receipt, p *partition) *job {
 	return j
 }
 
-// requestFor returns j's request with its fingerprint. That waits until a lane needs
-// it, so that large bodies are read on all cores and not one by one as they arrive.
+// A small body is quickest to read as it arrives, while it is in the processor's cache.
+const smallBody = 1024
+
+// requestFor returns j's request with its fingerprint. For a large body that waits until
+// a lane needs it, so that they are read on all cores and not one by one as they arrive.
 func (e *engine) requestFor(j *job) store.Request {
 	if j.request.Fingerprint.Settings == 0 {
 		j.request.Fingerprint = e.cfg.Fingerprint.Record(j.msg.RecordKey, j.msg.Body)
