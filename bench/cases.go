@@ -156,7 +156,7 @@ var interfaceCases = []benchCase{
 
 // latencyCases come in pairs that share their runs.
 func latencyCases() (cases []benchCase) {
-	load := workload{messages: 2_500, rate: 500}
+	load := workload{messages: 5_000, rate: 500}
 	for _, c := range []benchCase{
 		{name: "latency", about: "JetStream, under a lease", setup: setup{workload: load, workers: 32}},
 		{name: "latency-tx", about: "JetStream, in a transaction", setup: setup{workload: load, workers: 32, mode: inTx}},

@@ -45,7 +45,9 @@ func (c *Call) fill(req *Request) (err error) {
 	}
 	switch payload := c.Payload.(type) {
 	case nil:
-		req.Fingerprint = c.Fingerprint.Bytes(nil)
+		if !c.Fingerprint.Off {
+			req.Fingerprint = c.Fingerprint.Bytes(nil)
+		}
 	case []byte:
 		req.Fingerprint = c.Fingerprint.Bytes(payload)
 	case json.RawMessage:

@@ -69,6 +69,7 @@ func newMiddleware(
 }
 
 func (h *handler) handle(msg *message.Message) ([]*message.Message, error) {
+	growStack(false)
 	d := newDelivery(h, msg)
 	defer d.recycle()
 	ctx := msg.Context()

@@ -74,7 +74,8 @@ func StartKafka(settings ...string) (*Kafka, error) {
 		return nil, err
 	}
 	// The optimising compiler costs more processor time than it wins back in a short life.
-	jvm := []string{"-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+	// A large young generation keeps the collector's pauses out of a benchmark's p99.
+	jvm := []string{"-Xmx1g", "-Xmn512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Dlog4j2.level=WARN", "-cp", filepath.Join(jars, "*")}
 	p, err := NewProcess(java, slices.Concat(jvm, []string{"kafka.Kafka", "server.properties"})...)
 	if err != nil {

@@ -96,16 +96,11 @@ func (d *Driver) swap(w *store.Write) (outcome store.Swapped) {
 
 // admit takes the room for one new key, if there is any.
 func (d *Driver) admit() bool {
-	for d.size.Load() < d.maxBytes {
-		count := d.count.Load()
-		if count >= d.capacity {
-			break
-		}
-		if d.count.CompareAndSwap(count, count+1) {
-			return true
-		}
+	if d.count.Add(1) > d.capacity || d.size.Load() >= d.maxBytes {
+		d.count.Add(-1)
+		return false
 	}
-	return false
+	return true
 }
 
 // remove deletes a slot from its shard, which is locked, and gives its room back.
