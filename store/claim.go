@@ -115,7 +115,7 @@ func (c *Claim) loseLocked() {
 	c.store.options.Observer.Observe(observe.Event{Kind: observe.LeaseLost, Count: 1})
 }
 
-// start sets a new transition up to change the claim's record, as it was last written.
+// start sets t up to change the claim's record, as it was last written. It is new, or acquired the claim.
 func (c *Claim) start(t *transition, rule rule, detail []byte) *transition {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -147,15 +147,4 @@ func (c *Claim) extended(t *transition) (gone bool) {
 		c.loseLocked()
 	}
 	return gone
-}
-
-// The claims of [Do] never reach its caller, so it reuses them.
-var spareClaims = sync.Pool{New: func() any { return new(Claim) }}
-
-// recycle is for a claim that has ended, or was never acquired.
-func (c *Claim) recycle() {
-	if !c.shared {
-		*c = Claim{}
-		spareClaims.Put(c)
-	}
 }

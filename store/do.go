@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/semel-go/semel/observe"
@@ -38,13 +39,14 @@ func Do[R any](ctx context.Context, backend Backend, call Call, work func(contex
 	if err := call.fill(&req); err != nil {
 		return Result[R]{}, err
 	}
-	claim := spareClaims.Get().(*Claim)
-	answer, err := c.store.claim(ctx, claim, &req)
+	held := spareHolds.Get().(*hold)
+	claim := &held.claim
+	answer, err := c.store.claim(ctx, &held.transition, claim, &req)
 	if err != nil {
 		return Result[R]{}, err
 	}
 	if answer.Status != Acquired {
-		claim.recycle()
+		held.recycle()
 		return replay[R](c, &answer)
 	}
 
@@ -60,14 +62,32 @@ func Do[R any](ctx context.Context, backend Backend, call Call, work func(contex
 	if failure != nil {
 		return Result[R]{Value: value}, failure
 	}
-	result, err := commit(ctx, c, claim, value)
-	claim.recycle()
+	result, err := commit(ctx, c, held, value)
+	held.recycle()
 	return result, err
 }
 
-func commit[R any](ctx context.Context, c *cycle, claim *Claim, value R) (Result[R], error) {
+// A hold is the claim of one call of [Do]. That never reaches its caller, so it can be reused.
+type hold struct {
+	claim      Claim
+	transition transition
+}
+
+var spareHolds = sync.Pool{New: func() any { return new(hold) }}
+
+// recycle is for a claim that has ended, or was never acquired.
+func (h *hold) recycle() {
+	if !h.claim.shared {
+		h.claim = Claim{}
+		h.transition.reset()
+		spareHolds.Put(h)
+	}
+}
+
+func commit[R any](ctx context.Context, c *cycle, held *hold, value R) (Result[R], error) {
+	claim := &held.claim
 	data, lost := encodeResult(value)
-	answer, err := c.store.Commit(ctx, claim, data)
+	answer, err := c.store.commit(ctx, &held.transition, claim, data)
 	switch {
 	case answer.Status == 0 && errors.Is(err, ErrLeaseLost):
 		c.report(observe.Busy, 0)

@@ -15,15 +15,15 @@ const persistence = 5 * time.Second
 // Claim asks for a key. If the answer is [Acquired], the caller holds the key
 // until it calls Commit or Release. After an error it holds nothing.
 func (s *Store) Claim(ctx context.Context, req Request) (Answer, error) {
-	return s.claim(ctx, new(Claim), &req)
+	t := newTransition()
+	defer t.recycle()
+	return s.claim(ctx, t, new(Claim), &req)
 }
 
-func (s *Store) claim(ctx context.Context, c *Claim, req *Request) (Answer, error) {
+func (s *Store) claim(ctx context.Context, t *transition, c *Claim, req *Request) (Answer, error) {
 	if ctx.Err() != nil {
 		return Answer{}, context.Cause(ctx)
 	}
-	t := newTransition()
-	defer t.recycle()
 	if err := s.startClaim(t, c, req); err != nil {
 		return Answer{}, err
 	}
@@ -96,9 +96,13 @@ func (s *Store) extend(ctx context.Context, c *Claim, rule rule) error {
 // committed first. The error is [ErrLeaseLost] if another holder is still at work,
 // and [ErrResultTooLarge] if the key is done without its result.
 func (s *Store) Commit(ctx context.Context, c *Claim, result []byte) (Answer, error) {
-	t := c.end(newTransition(), commitRule, result)
+	t := newTransition()
 	defer t.recycle()
-	s.apply(ctx, s.swaps, t)
+	return s.commit(ctx, t, c, result)
+}
+
+func (s *Store) commit(ctx context.Context, t *transition, c *Claim, result []byte) (Answer, error) {
+	s.apply(ctx, s.swaps, c.end(t, commitRule, result))
 	return s.finishCommit(ctx, t)
 }
 

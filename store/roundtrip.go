@@ -67,16 +67,6 @@ func (s *Store) watched(call driverCall) driverCall {
 	}
 }
 
-// swapLocally makes no round trip, so there is none to tell the observer of.
-func (s *Store) swapLocally(write *Write) Swapped {
-	if s.closed.Err() != nil {
-		return Swapped{Err: errClosed}
-	}
-	outcome := s.local.SwapOne(*write)
-	s.reportHealth(outcome.Err)
-	return outcome
-}
-
 // troubleIn returns a call's first error that is more than contention.
 func troubleIn(outcomes []Swapped, err error) error {
 	for i := 0; err == nil && i < len(outcomes); i++ {

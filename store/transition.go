@@ -111,17 +111,23 @@ func (s *Store) apply(ctx context.Context, via roundTripper, transitions ...*tra
 	}
 }
 
+// applyLocally makes no round trip, so there is none to tell the observer of.
 func (s *Store) applyLocally(t *transition) {
+	var write Write
 	for range maxRounds {
-		var write Write
 		if !t.propose(&write) {
 			return
 		}
-		if outcome := s.swapLocally(&write); t.learn(&outcome) {
+		if s.closed.Err() != nil {
+			t.fail(errClosed)
+			return
+		}
+		outcome := s.local.SwapOne(write)
+		if s.reportHealth(outcome.Err); t.learn(&outcome) {
 			return
 		}
 	}
-	t.err = ErrLocked
+	t.fail(ErrLocked)
 }
 
 func failAll(transitions []*transition, err error) {
@@ -192,10 +198,14 @@ func newTransition() *transition {
 }
 
 func (t *transition) recycle() {
+	t.reset()
+	spareTransitions.Put(t)
+}
+
+func (t *transition) reset() {
 	const worthKeeping = 1024
 	space := t.space
 	if *t = (transition{}); cap(space) <= worthKeeping {
 		t.space = space
 	}
-	spareTransitions.Put(t)
 }

@@ -39,7 +39,10 @@ func (d *Driver) shardOf(id store.ID) *shard { return &d.shards[id[0]%shardCount
 // would go around the Swap of a wrapper that embeds it.
 type local struct{ *Driver }
 
-func (l local) SwapOne(w store.Write) store.Swapped { return l.swap(&w) }
+func (l local) SwapOne(w store.Write) (outcome store.Swapped) {
+	l.swap(&w, &outcome)
+	return outcome
+}
 
 // NewDriver returns an empty driver. It takes at most one Options, whose Store
 // field it ignores.
@@ -68,12 +71,12 @@ func elapsed(clock func() time.Time) func() time.Duration {
 func (d *Driver) Swap(_ context.Context, writes []store.Write) ([]store.Swapped, error) {
 	outcomes := make([]store.Swapped, len(writes))
 	for i := range writes {
-		outcomes[i] = d.swap(&writes[i])
+		d.swap(&writes[i], &outcomes[i])
 	}
 	return outcomes, nil
 }
 
-func (d *Driver) swap(w *store.Write) (outcome store.Swapped) {
+func (d *Driver) swap(w *store.Write, outcome *store.Swapped) {
 	s := d.shardOf(w.ID)
 	s.Lock()
 	defer s.Unlock()
@@ -82,16 +85,15 @@ func (d *Driver) swap(w *store.Write) (outcome store.Swapped) {
 	switch {
 	case held == nil && w.Expect != 0, held != nil && held.revision != w.Expect:
 		outcome.Entry = s.entry(w.ID, held, now)
-		return outcome
+		return
 	case held == nil && !d.admit():
 		outcome.Err = d.errFull
-		return outcome
+		return
 	case held == nil:
 		held = s.add(w.ID)
 	}
 	d.size.Add(int64(s.write(held, w, now)))
 	outcome.Written, outcome.Entry.Revision = true, w.Token
-	return outcome
 }
 
 // admit takes the room for one new key, if there is any.

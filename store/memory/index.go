@@ -10,8 +10,8 @@ import (
 // An index is a hash table from IDs to the numbers of their slots. It stores no
 // IDs, so a lookup reads one cache line where a map would read several.
 type index struct {
-	cells []cell
 	used  int
+	cells []cell
 }
 
 // A cell is free while its hash is zero.
@@ -19,7 +19,7 @@ type cell struct{ hash, slot uint32 }
 
 var seed = maphash.MakeSeed()
 
-func hashOf(id store.ID) uint32 { return max(uint32(maphash.Comparable(seed, id)), 1) }
+func hashOf(id *store.ID) uint32 { return max(uint32(maphash.Bytes(seed, id[:])), 1) }
 
 // candidates yields the slots whose IDs have that hash.
 func (x *index) candidates(hash uint32) iter.Seq[uint32] {
@@ -34,7 +34,7 @@ func (x *index) candidates(hash uint32) iter.Seq[uint32] {
 }
 
 func (x *index) add(c cell) {
-	if 2*x.used >= len(x.cells) {
+	if 4*x.used >= 3*len(x.cells) {
 		old := x.cells
 		*x = index{cells: make([]cell, max(2*len(old), 64))}
 		for _, c := range old {

@@ -10,12 +10,13 @@ import (
 
 // A shard is a part of the records with a lock of its own.
 type shard struct {
+	// What every write changes comes first, to be in one cache line.
 	sync.Mutex
-	table
 	// earliest is a time before which no slot is due.
 	earliest time.Duration
+	table
 
-	_ [16]byte // so that no two shards share a cache line
+	_ [8]byte // so that no two shards share a cache line
 }
 
 // entry describes id's slot, which is nil if it has none.

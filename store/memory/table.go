@@ -15,11 +15,14 @@ const (
 // A table holds records in pages and chunks that have no pointers in them, so that
 // millions cost the garbage collector next to nothing. The zero table is empty.
 type table struct {
+	// live counts the bytes of the records, and waste those of earlier ones.
+	live, waste int
+	// filled is how much of the last chunk is taken.
+	filled uint32
+
 	index  index
 	pages  []*[pageSlots]slot
 	chunks [][]byte
-	// live counts the bytes of the records, and waste those of earlier ones.
-	live, waste int
 }
 
 // A slot is one stored write, or with no revision a deleted one. Its times count
@@ -37,7 +40,7 @@ func (t *table) data(s *slot) []byte { return t.chunks[s.chunk][s.start:][:s.siz
 
 // find returns id's slot, or nil.
 func (t *table) find(id store.ID) *slot {
-	for n := range t.index.candidates(hashOf(id)) {
+	for n := range t.index.candidates(hashOf(&id)) {
 		if s := t.slot(n); s.id == id && s.revision != 0 {
 			return s
 		}
@@ -61,7 +64,7 @@ func (t *table) add(id store.ID) *slot {
 	if n%pageSlots == 0 {
 		t.pages = append(t.pages, new([pageSlots]slot))
 	}
-	t.index.add(cell{hashOf(id), n})
+	t.index.add(cell{hashOf(&id), n})
 	s := t.slot(n)
 	s.id = id
 	return s
@@ -73,8 +76,8 @@ func (t *table) setData(s *slot, data []byte) {
 	size, last := uint32(len(data)), len(t.chunks)-1
 	t.live += len(data) - int(s.size)
 	switch {
-	case int(s.chunk) == last && int(s.start+s.size) == len(t.chunks[last]):
-		t.chunks[last] = t.chunks[last][:s.start]
+	case int(s.chunk) == last && s.start+s.size == t.filled:
+		t.filled = s.start
 	case size <= s.size:
 		t.waste, s.size = t.waste+int(s.size-size), size
 		copy(t.data(s), data)
@@ -82,14 +85,20 @@ func (t *table) setData(s *slot, data []byte) {
 	default:
 		t.waste += int(s.size)
 	}
-	if last < 0 || len(data) > cap(t.chunks[last])-len(t.chunks[last]) {
-		if last >= 0 {
-			t.waste += cap(t.chunks[last]) - len(t.chunks[last])
-		}
-		t.chunks, last = append(t.chunks, make([]byte, 0, max(len(data), chunkBytes))), last+1
+	if room := t.room(); len(data) > room {
+		t.chunks = append(t.chunks, make([]byte, max(len(data), chunkBytes)))
+		t.waste, t.filled = t.waste+room, 0
 	}
-	s.chunk, s.start, s.size = uint32(last), uint32(len(t.chunks[last])), size
-	t.chunks[last] = append(t.chunks[last], data...)
+	s.chunk, s.start, s.size = uint32(len(t.chunks)-1), t.filled, size
+	t.filled += size
+	copy(t.data(s), data)
+}
+
+func (t *table) room() int {
+	if len(t.chunks) == 0 {
+		return 0
+	}
+	return len(t.chunks[len(t.chunks)-1]) - int(t.filled)
 }
 
 func (t *table) remove(s *slot) {
