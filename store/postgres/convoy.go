@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/semel-go/semel/store"
 )
@@ -30,11 +31,11 @@ type convoy struct {
 	sending sync.Mutex
 	broken  error
 	// aside is held by a handler that has left the convoy with its connection.
-	aside sync.Mutex
+	aside *semaphore.Weighted
 }
 
 func newConvoy(conn *pgx.Conn) *convoy {
-	c := &convoy{conn: conn}
+	c := &convoy{conn: conn, aside: semaphore.NewWeighted(1)}
 	c.travelling, c.cancel = context.WithCancel(context.Background())
 	return c
 }
@@ -124,15 +125,25 @@ func (c *convoy) breakUp() error {
 	return c.broken
 }
 
-// stepAside gives the handler the connection to itself, until it leaves.
+// stepAside is for a handler that asks for the connection, on which it could run anything.
+// It gets a closed one, and has that to itself until it leaves.
 func (r *rider) stepAside() {
-	_ = r.convoy.breakUp()
-	r.convoy.aside.Lock()
+	if r.aside {
+		return
+	}
+	c := r.convoy
+	_ = c.breakUp()
+	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+	defer cancel()
+	if c.aside.Acquire(ctx, 1) != nil {
+		panic(errRunAgain) // The handler that has it may be waiting for this one.
+	}
 	r.aside = true
+	_ = c.conn.Close(ctx)
 }
 
 func (r *rider) leave() {
 	if r.aside {
-		r.convoy.aside.Unlock()
+		r.convoy.aside.Release(1)
 	}
 }

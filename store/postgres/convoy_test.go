@@ -181,3 +181,20 @@ func TestASurpriseInAConvoyCostsNoOtherMessageAnything(t *testing.T) {
 		})
 	}
 }
+
+func TestNothingAutocommitsAfterANeighbourEndedTheTransaction(t *testing.T) {
+	t.Parallel()
+	db := withLedger(t, testenv.Postgres(t), Options{})
+	var tried atomic.Int32
+	consume(t, payments(convoyCount, convoyLanes), consumer.Config{Batch: 256}, consumer.Tx(db, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+		if !inConvoy(tx) {
+			return book(ctx, tx, m)
+		}
+		tried.Add(1)
+		_, err := tx.Conn().Exec(ctx, insertRef, refOf(m))
+		_, _ = tx.Conn().Exec(ctx, "rollback")
+		return err
+	}))
+	require.Greater(t, int(tried.Load()), 1)
+	requireLedger(t, db, convoyCount, convoyLanes)
+}

@@ -188,9 +188,8 @@ func (h *handle) LargeObjects() pgx.LargeObjects {
 // Conn gives away a connection on which anything may be run, so the guard goes up first. While
 // rows are open it can't, and a caller that wants to run something has to close those first.
 func (h *handle) Conn() *pgx.Conn {
-	if h.rider != nil {
+	if h.rider != nil && !h.returned.Load() {
 		h.rider.stepAside()
-		h.rider = nil
 	}
 	if h.usable() == nil && !h.guarded && !h.conn.PgConn().IsBusy() {
 		ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
