@@ -24,8 +24,7 @@ type Write struct {
 	// Token is random, positive as an int64, and new for each write. A driver
 	// whose server has no revisions of its own stores it as the revision.
 	Token Revision
-	// Data is opaque and never empty. Its memory is reused once the write has had
-	// an outcome other than an error.
+	// Data is opaque and never empty. Swap may keep the slice.
 	Data []byte
 	// Keep is the least time for which the entry must stay after this write,
 	// or [Forever]. A driver may keep it longer.
@@ -120,7 +119,7 @@ type Driver interface {
 // to share, so a Store calls it directly, from any number of goroutines.
 type LocalDriver interface {
 	Driver
-	// SwapOne is Swap for a single write.
+	// SwapOne is Swap for a single write, whose Data it must copy to keep.
 	SwapOne(Write) Swapped
 }
 

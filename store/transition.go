@@ -30,7 +30,7 @@ type transition struct {
 	err    error
 
 	writing record
-	// space is the memory of the latest write's Data.
+	// space holds the Data for a local driver, which copies it.
 	space []byte
 }
 
@@ -113,13 +113,13 @@ func (s *Store) apply(ctx context.Context, via roundTripper, transitions ...*tra
 
 // applyLocally makes no round trip, so there is none to tell the observer of.
 func (s *Store) applyLocally(t *transition) {
-	var write Write
+	write := Write{Data: t.space}
 	for range maxRounds {
 		if !t.propose(&write) {
 			return
 		}
-		if s.closed.Err() != nil {
-			t.fail(errClosed)
+		if t.space = write.Data; s.closed.Err() != nil {
+			t.err = errClosed
 			return
 		}
 		outcome := s.local.SwapOne(write)
@@ -127,19 +127,16 @@ func (s *Store) applyLocally(t *transition) {
 			return
 		}
 	}
-	t.fail(ErrLocked)
+	t.err = ErrLocked
 }
 
 func failAll(transitions []*transition, err error) {
 	for _, t := range transitions {
-		t.fail(err)
+		t.err = err
 	}
 }
 
-// fail gives up the latest write's memory, since a call that failed may still be reading it.
-func (t *transition) fail(err error) { t.err, t.space = err, nil }
-
-// propose runs the rule, and fills in w if there is something to write.
+// propose runs the rule, and fills in w if there is something to write. It reuses w.Data.
 func (t *transition) propose(w *Write) bool {
 	t.sent, t.wrote, t.err = time.Time{}, false, nil
 	if !t.rule(t) {
@@ -150,8 +147,7 @@ func (t *transition) propose(w *Write) bool {
 	if t.writing.state == StateClaimed {
 		w.Keep = min(w.Keep, Forever-t.claim.lease) + t.claim.lease
 	}
-	t.space = t.writing.encode(t.space[:0])
-	w.Data = t.space
+	w.Data = t.writing.encode(w.Data[:0])
 	return true
 }
 
@@ -167,7 +163,7 @@ func (t *transition) stamp() time.Time {
 func (t *transition) learn(outcome *Swapped) bool {
 	switch {
 	case outcome.Err != nil:
-		t.fail(outcome.Err)
+		t.err = outcome.Err
 	case outcome.Written:
 		t.seen.record = t.writing
 		t.seen.revision, t.seen.age, t.wrote = outcome.Entry.Revision, 0, true
