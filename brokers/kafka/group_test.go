@@ -127,7 +127,7 @@ func TestConnectionsThatExpireBetweenCommitsCauseNoRebalance(t *testing.T) {
 	c := fakeCluster(t).create(1)
 	c.send(numbers(0, 4)...)
 	line := c.tap()
-	in := c.start()
+	in := c.start(withoutLetters)
 	for _, d := range in.expect(numbers(0, 4)...) {
 		d.ack()
 		eventually(t, "it commits or gives up", func() bool { return c.committed()[0] > d.Position.Offset || in.drains.Load() > 0 })

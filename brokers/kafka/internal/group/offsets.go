@@ -20,7 +20,7 @@ var NoOffset = wire.Position{Offset: wire.Unknown, Epoch: wire.Unknown}
 type Offset struct {
 	// Next is where to read, or [NoOffset].
 	Next wire.Position
-	// Ours is false if it was set from outside, as by an operator's reset.
+	// Ours is false if it was set from outside, as by an operator's reset or a mirror.
 	Ours bool
 }
 
@@ -53,15 +53,16 @@ func parseStamp(text string) (s stamp) {
 func (s stamp) read(commit offsetfetch.ResponsePartition) Offset {
 	next := wire.Position{Offset: max(commit.CommittedOffset, wire.Unknown), Epoch: wire.Unknown}
 	theirs := parseStamp(commit.Metadata)
+	ours := theirs.program == program && theirs.cluster == s.cluster
 	switch {
-	case theirs.program != program, theirs.cluster != s.cluster:
+	case !ours:
 		// A mirror carries offsets over to another cluster, where IDs and epochs differ.
 	case theirs.topicID != s.topicID && theirs.topicID != "" && s.topicID != "":
 		next = NoOffset
 	default:
 		next.Epoch = commit.ComittedLeaderEpoch
 	}
-	return Offset{Next: next, Ours: theirs.program == program}
+	return Offset{Next: next, Ours: ours}
 }
 
 // Commit stores where to read next in each partition, of the topics as layout has

@@ -77,7 +77,7 @@ func (c *Client) findCuts(ctx context.Context, addr string, asks []Ask) (map[Par
 			cuts[ask.Partition] = cut{err: errUnanswered}
 		case end.ErrorCode != 0:
 			cuts[ask.Partition] = cut{err: Code(end.ErrorCode)}
-		case end.Epoch == ask.Epoch && end.End < ask.Offset:
+		case end.Epoch == ask.Epoch && end.End != Unknown && end.End < ask.Offset:
 			cuts[ask.Partition] = cut{at: end.End}
 		case end.Epoch < ask.Epoch && end.Epoch != Unknown:
 			// The log lacks the whole epoch, and may differ from well before end.End.

@@ -72,11 +72,17 @@ func (c *Client) Fetch(ctx context.Context, addr string, asks []Ask, limit int, 
 		default: // a broker that enforces a quota answers for no partition
 			answers[i] = Answer{Chunk: ask.leadingTo(ask.Position), End: Unknown}
 		}
-		if errors.Is(answers[i].Err, kafka.FencedLeaderEpoch) {
-			c.prefer(addr) // it knows of an election that the last layout didn't
+		if disputesLayout(kafka.Error(p.code)) || errors.Is(answers[i].Err, kafka.FencedLeaderEpoch) {
+			c.prefer(addr)
 		}
 	}
 	return answers
+}
+
+// disputesLayout reports whether a broker that answers so knows of an election, or a new
+// topic, that the last layout didn't. That layout may have come from a stale broker.
+func disputesLayout(code kafka.Error) bool {
+	return code == kafka.NotLeaderForPartition || code == kafka.UnknownTopicID || code == kafka.InconsistentTopicID
 }
 
 // move answers an ask whose offset is out of range, or is in a log that was cut.
