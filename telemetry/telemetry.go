@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/semel-go/semel/internal/optional"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/retry"
 )
@@ -42,12 +43,9 @@ type Observer struct {
 
 // New returns an Observer. It takes at most one Options.
 func New(opts ...Options) (*Observer, error) {
-	if len(opts) > 1 {
-		return nil, fmt.Errorf("telemetry: got %d Options; pass at most one", len(opts))
-	}
-	var o Options
-	if len(opts) == 1 {
-		o = opts[0]
+	o, err := optional.One(opts)
+	if err != nil {
+		return nil, err
 	}
 	if o.MeterProvider == nil {
 		o.MeterProvider = otel.GetMeterProvider()

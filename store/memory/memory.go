@@ -8,6 +8,7 @@ package memory
 import (
 	"time"
 
+	"github.com/semel-go/semel/internal/optional"
 	"github.com/semel-go/semel/store"
 )
 
@@ -38,11 +39,9 @@ func New(opts ...Options) *store.Store {
 }
 
 func single(opts []Options) Options {
-	switch len(opts) {
-	case 0:
-		return Options{}
-	case 1:
-		return opts[0]
+	o, err := optional.One(opts)
+	if err != nil {
+		panic(err)
 	}
-	panic("memory: pass at most one Options")
+	return o
 }

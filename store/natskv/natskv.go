@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel-go/semel/internal/optional"
 	"github.com/semel-go/semel/store"
 )
 
@@ -42,12 +43,9 @@ type Options struct {
 // New sets up and checks the bucket, and returns a store on it. It takes at most
 // one Options. Closing the store leaves the connection open.
 func New(ctx context.Context, conn *nats.Conn, opts ...Options) (*store.Store, error) {
-	if len(opts) > 1 {
-		return nil, fmt.Errorf("natskv: got %d Options; pass at most one", len(opts))
-	}
-	var o Options
-	if len(opts) == 1 {
-		o = opts[0]
+	o, err := optional.One(opts)
+	if err != nil {
+		return nil, err
 	}
 	d, err := openDriver(ctx, conn, o)
 	if err != nil {

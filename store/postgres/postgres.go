@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/semel-go/semel/internal/optional"
 	"github.com/semel-go/semel/internal/redact"
 	"github.com/semel-go/semel/store"
 )
@@ -42,12 +43,9 @@ type Options struct {
 }
 
 func optionsFrom(opts []Options) (Options, error) {
-	var options Options
-	if len(opts) > 1 {
-		return options, fmt.Errorf("postgres: got %d Options values; pass at most one", len(opts))
-	}
-	if len(opts) == 1 {
-		options = opts[0]
+	options, err := optional.One(opts)
+	if err != nil {
+		return options, err
 	}
 	if options.Inspect {
 		options.Store.PurgeEvery = -1

@@ -14,6 +14,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/semel-go/semel/internal/optional"
 	"github.com/semel-go/semel/store"
 )
 
@@ -40,12 +41,9 @@ type Options struct {
 // The store's calls travel in the client's pipeline pool, so handlers that hold
 // the client's other connections don't delay a renewal.
 func New(ctx context.Context, client goredis.UniversalClient, opts ...Options) (*store.Store, error) {
-	if len(opts) > 1 {
-		return nil, fmt.Errorf("redis: got %d Options; pass at most one", len(opts))
-	}
-	var o Options
-	if len(opts) == 1 {
-		o = opts[0]
+	o, err := optional.One(opts)
+	if err != nil {
+		return nil, err
 	}
 	d, err := newDriver(client, o)
 	if err != nil {

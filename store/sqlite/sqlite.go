@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/semel-go/semel/internal/optional"
 	"github.com/semel-go/semel/store"
 )
 
@@ -28,12 +29,9 @@ type Options struct {
 }
 
 func optionsFrom(opts []Options) (Options, error) {
-	var options Options
-	if len(opts) > 1 {
-		return options, fmt.Errorf("sqlite: got %d Options values; pass at most one", len(opts))
-	}
-	if len(opts) == 1 {
-		options = opts[0]
+	options, err := optional.One(opts)
+	if err != nil {
+		return options, err
 	}
 	if options.Inspect {
 		options.Store.PurgeEvery = -1
