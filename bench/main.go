@@ -53,7 +53,7 @@ func main() {
 	var o options
 	flag.StringVar(&o.cases, "case", "", "cases or groups, comma-separated, or all (default headline)")
 	flag.BoolVar(&o.list, "list", false, "list the cases and run nothing")
-	flag.IntVar(&o.runs, "runs", 3, "runs of each side")
+	flag.IntVar(&o.runs, "runs", 5, "runs of each side")
 	flag.IntVar(&o.messages, "messages", 0, "messages in a run, instead of each case's own number; its other sizes follow in proportion")
 	flag.StringVar(&o.only, "only", "", "with the value semel, skip the baseline and the ceiling")
 	flag.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of semel's last run to this `file`")
