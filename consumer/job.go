@@ -9,14 +9,16 @@ import (
 
 // A job is a message on its way through the engine. One goroutine has it at a time.
 type job struct {
-	msg       Message // the original, which no handler sees
-	receipt   Receipt
+	// What a lane looks at before it takes a job comes first, to be in one cache line.
 	partition *partition
-	size      int
+	// wait is the time to let pass before the next try.
+	wait time.Duration
+	// doom is set once the message is to become a dead letter.
+	doom *doom
+	txHistory
 
-	// request has no fingerprint until requestFor has been called.
-	request store.Request
-	origin  observe.KeyOrigin
+	receipt Receipt
+	size    int
 
 	// attempts counts the failures that were the message's own.
 	attempts int
@@ -24,12 +26,12 @@ type job struct {
 	delays int
 	// excuses counts the failures that were put down to an earlier outage.
 	excuses int
-	// wait is the time to let pass before the next try.
-	wait time.Duration
-	// doom is set once the message is to become a dead letter.
-	doom *doom
 
-	txHistory
+	// request has no fingerprint until requestFor has been called.
+	request store.Request
+	origin  observe.KeyOrigin
+
+	msg Message // the original, which no handler sees
 }
 
 // newJob identifies a message. One that has no usable key is doomed from the start.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/semel-go/semel/internal/stack"
 )
 
 const (
@@ -101,6 +103,7 @@ func (b *batcher) enqueue(t *trip) (next *batch, alone bool) {
 
 // flush makes calls for as long as there are batches worth sending.
 func (b *batcher) flush(next *batch) {
+	stack.Grow()
 	for next != nil {
 		next = b.send(next)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/semel-go/semel/internal/stack"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )
@@ -69,7 +70,7 @@ func newMiddleware(
 }
 
 func (h *handler) handle(msg *message.Message) ([]*message.Message, error) {
-	growStack(false)
+	stack.Grow() // The router starts a goroutine for each message.
 	d := newDelivery(h, msg)
 	defer d.recycle()
 	ctx := msg.Context()

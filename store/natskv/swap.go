@@ -20,9 +20,9 @@ const (
 
 	// Routing a reply to a new subject costs the server a tenth of the write. So while
 	// refusals are rare, this many writes share one, and a refusal has them all read.
-	groupSize = 16
+	groupSize = 32
 	// rarely is how many writes have to land for each that is refused.
-	rarely = 64
+	rarely = 128
 )
 
 var (
