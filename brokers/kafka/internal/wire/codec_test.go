@@ -59,3 +59,36 @@ func TestFetchIsReadWholeOrNotAtAll(t *testing.T) {
 		}
 	}
 }
+
+func FuzzRepliesAreReadWithinTheirSize(f *testing.F) {
+	name := "t"
+	metadata := &kmsg.MetadataResponse{
+		Brokers: []kmsg.MetadataResponseBroker{{NodeID: 1, Host: "h", Port: 9}},
+		Topics:  []kmsg.MetadataResponseTopic{{Topic: &name, Partitions: []kmsg.MetadataResponseTopicPartition{{Leader: 1}}}},
+	}
+	fetch := &kmsg.FetchResponse{Topics: []kmsg.FetchResponseTopic{{
+		Topic: name, Partitions: []kmsg.FetchResponseTopicPartition{{RecordBatches: []byte("batches")}},
+	}}}
+	f.Add(frame(metadata, metadataOldest))
+	f.Add(frame(metadata, metadataWithIDs))
+	f.Add(frame(fetch, fetchByName))
+	f.Add(frame(fetch, fetchByID))
+
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, version := range []int16{metadataOldest, metadataWithEpochs, metadataWithIDs} {
+			if layout, err := decodeMetadata([]string{name}, data, version); err == nil {
+				require.LessOrEqual(t, len(layout.Brokers)+len(layout.Topics[name].Leaders), len(data))
+			}
+		}
+		for _, byID := range []bool{false, true} {
+			fetched, err := decodeFetch([][]Ask{{{Partition: Partition{Topic: name}}}}, data, byID)
+			size := 0
+			for _, p := range fetched {
+				size += 1 + len(p.aborted) + len(p.batches)
+			}
+			if err == nil {
+				require.LessOrEqual(t, size, len(data))
+			}
+		}
+	})
+}
