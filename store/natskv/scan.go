@@ -57,10 +57,29 @@ func (d *driver) search(ctx context.Context, stream jetstream.Stream, prefix []b
 	return err
 }
 
-// list reads the stream through a consumer that lasts as long as the call. An
-// entry that is written meanwhile moves to the end, and may be yielded twice.
+var errPageLost = errors.New("part of the listing was lost on its way, again and again; try when the server is less busy")
+
+// list reads the whole stream. An entry that is written meanwhile moves to the end,
+// and may be yielded twice.
 func (d *driver) list(ctx context.Context, stream jetstream.Stream, yield func(store.Entry) bool) error {
+	const patience = 10
+	next := uint64(1)
+	for tries := 1; ; tries++ {
+		from := next
+		err := d.listFrom(ctx, stream, &next, yield)
+		if next > from {
+			tries = 1
+		}
+		if !errors.Is(err, errPageLost) || tries == patience {
+			return err
+		}
+	}
+}
+
+// listFrom reads through a consumer that lasts as long as the call, and moves next past what it yields.
+func (d *driver) listFrom(ctx context.Context, stream jetstream.Stream, next *uint64, yield func(store.Entry) bool) error {
 	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: *next,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 5 * time.Minute,
 	})
 	if err != nil {
@@ -83,9 +102,10 @@ func (d *driver) list(ctx context.Context, stream jetstream.Stream, yield func(s
 		}
 		// A page also ends early when the server is slow, and its rest is not sent again.
 		if received += uint64(len(messages)); received != info.Delivered.Consumer {
-			return errors.New("part of the listing was lost on its way; try again")
+			return errPageLost
 		}
 		for _, message := range messages {
+			*next = message.Sequence + 1
 			if id, ok := d.bucket.id(message.Subject); ok && !yield(entryOf(id, message, info.TimeStamp)) {
 				return nil
 			}

@@ -26,7 +26,7 @@ func calmDriver(t *testing.T, url string, o Options) *driver {
 func newWrites(count, size int) []store.Write {
 	writes := make([]store.Write, count)
 	for i := range writes {
-		writes[i] = store.Write{ID: store.ID{byte(i)}, Data: bytes.Repeat([]byte{byte(i)}, size), Keep: time.Hour}
+		writes[i] = store.Write{ID: store.ID{byte(i >> 8), byte(i)}, Data: bytes.Repeat([]byte{byte(i)}, size), Keep: time.Hour}
 	}
 	return writes
 }
@@ -76,7 +76,7 @@ func TestABucketThatFillsWithinAGroupFailsTheWritesThatDidNotFit(t *testing.T) {
 	require.True(t, outcomes[0].Written)
 	require.False(t, outcomes[groupSize-1].Written)
 	for i, outcome := range outcomes {
-		stored, err := d.Read(t.Context(), []store.ID{{byte(i)}})
+		stored, err := d.Read(t.Context(), []store.ID{{0, byte(i)}})
 		require.NoError(t, err)
 		if assert.Equal(t, stored[0].Found, outcome.Written); !outcome.Written {
 			assert.ErrorIs(t, outcome.Err, store.ErrFull)
