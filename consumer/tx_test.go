@@ -250,7 +250,9 @@ func TestShutdownCommitsThePartOfABatchThatHasRun(t *testing.T) {
 			return nil
 		})
 		time.Sleep(12500 * time.Millisecond)
-		assert.GreaterOrEqual(t, len(db.rows()), 10, "slow work commits as it goes")
+		// The first batch takes whatever has arrived, so the commits fall at no fixed times.
+		const startedInFiveSeconds = 6
+		assert.LessOrEqual(t, len(ran.list())-len(db.rows()), startedInFiveSeconds, "slow work commits as it goes")
 		require.NoError(t, i.stop())
 		assert.Len(t, ran.list(), 13)
 		assert.Equal(t, ran.list(), db.rows())
