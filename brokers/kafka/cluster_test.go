@@ -18,7 +18,11 @@ import (
 	"github.com/semel-go/semel/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// kfake can strand these on its own mutex, if it is closed while a control function sleeps.
+	const cluster = "github.com/twmb/franz-go/pkg/kfake.(*Cluster)."
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(cluster+"run"), goleak.IgnoreAnyFunction(cluster+"runControl.func1"))
+}
 
 const patience = time.Minute
 
