@@ -57,10 +57,7 @@ func (c *Claim) Abandoned() (total, isolated uint64) { return c.abandoned, c.aba
 func (c *Claim) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.ending && c.overdue(time.Since(c.renewed)) {
-		c.loseLocked()
-	}
-	if c.lost {
+	if c.loseIfOverdue(time.Since(c.renewed)); c.lost {
 		return ErrLeaseLost
 	}
 	return nil
@@ -83,16 +80,19 @@ func (c *Claim) Context(parent context.Context) (ctx context.Context, stop conte
 // tick early, so that the handler is told before anyone else can take the key.
 func (c *Claim) tick() time.Duration { return c.lease / 12 }
 
-func (c *Claim) overdue(elapsed time.Duration) bool { return elapsed >= c.lease-c.tick() }
+// loseIfOverdue takes the time since the last renewal. The caller holds the mutex.
+func (c *Claim) loseIfOverdue(elapsed time.Duration) {
+	if !c.ending && elapsed >= c.lease-c.tick() {
+		c.loseLocked()
+	}
+}
 
 // startRenewal reports whether one is due. It also marks an overdue claim as lost.
 func (c *Claim) startRenewal(now time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	elapsed := now.Sub(c.renewed)
-	if !c.ending && c.overdue(elapsed) {
-		c.loseLocked()
-	}
+	c.loseIfOverdue(elapsed)
 	renew := !c.renewing && elapsed > c.lease/3-c.tick()
 	c.renewing, c.shared = c.renewing || renew, c.shared || renew
 	return renew

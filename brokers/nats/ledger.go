@@ -139,11 +139,14 @@ func (l *ledger) run(stop <-chan struct{}) {
 		case <-rest.C:
 			wake = l.wake
 		case <-wake:
-			wake = nil
-			rest.Reset(ackEvery)
 			l.mu.Lock()
 			batch, l.done = l.done, batch[:0]
+			busy := len(l.held) > 0
 			l.mu.Unlock()
+			if busy {
+				wake = nil
+				rest.Reset(ackEvery)
+			}
 			_ = l.answer(batch, answerDone)
 		case <-l.beat.C:
 			// During an outage these would only fill the connection's buffer.
