@@ -44,7 +44,9 @@ func Lease(s store.Backend, fn func(ctx context.Context, m *Message) error) Hand
 // its rows. Effects outside the transaction can repeat.
 //
 // With [Config.Batch], many messages share the transaction. A neighbour's failure
-// then rolls fn's writes back and runs it again.
+// then rolls fn's writes back and runs it again. On pgx, handlers that make one Exec
+// run side by side, and a call on tx may fail with [store.ErrTxSpoiled] through no
+// fault of fn's: return it, and no attempt is spent.
 func Tx[T any](s store.TxBackend[T], fn func(ctx context.Context, tx T, m *Message) error) Handler {
 	if fn == nil {
 		return Handler{}

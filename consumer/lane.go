@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/stack"
 )
 
 // A lane is the jobs that share an ordering key. It exists, with one goroutine
@@ -31,6 +32,7 @@ func (e *engine) enqueue(key string, j *job) {
 // drive works through a lane. A head stays the head until it is finished or its
 // partition stops, which is what keeps the order.
 func (e *engine) drive(l *lane, head *job) {
+	stack.Grow()
 	defer e.flow.awake.Add(-1)
 	for head != nil {
 		switch {

@@ -35,13 +35,14 @@ func (s *Store) Forget(ctx context.Context, id ID) error {
 // elsewhere. Each answer is [Acquired] if this call recorded the key, and
 // otherwise says why not. After an error, calling it again is safe.
 func (s *Store) Mark(ctx context.Context, reqs ...Request) ([]Answer, error) {
-	transitions, err := s.transitions(reqs, markRule)
+	set, err := s.marks(reqs)
 	if err != nil {
 		return nil, err
 	}
-	s.apply(ctx, s.swaps, transitions...)
+	defer set.recycle()
+	s.apply(ctx, s.swaps, set.keys...)
 	answers := make([]Answer, len(reqs))
-	for i, t := range transitions {
+	for i, t := range set.keys {
 		if answers[i], err = t.marked(); errors.Is(err, ErrLocked) {
 			answers[i] = Answer{Status: Busy, Wait: lockedWait}
 		} else if err != nil {

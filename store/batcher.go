@@ -45,7 +45,7 @@ type trip struct {
 	left     int
 	// late counts the looks that found its context ended.
 	late int
-	over chan struct{}
+	over sync.WaitGroup
 }
 
 func (t *trip) abandoned() bool { return t.late >= graceLooks }
@@ -63,13 +63,29 @@ type batch struct {
 	writes []Write
 	ctx    context.Context
 	cancel context.CancelFunc
+	// made is when ctx was.
+	made time.Time
+}
+
+// limitTime gives the next call its time limit. Calls in quick succession share a context,
+// since making one is much of what a call for a single write costs.
+func (s *batch) limitTime(parent context.Context) {
+	if s.ctx != nil {
+		if time.Since(s.made) < lookEvery && s.ctx.Err() == nil {
+			return
+		}
+		s.cancel()
+	}
+	s.made = time.Now()
+	s.ctx, s.cancel = context.WithTimeout(parent, callTimeout)
 }
 
 func (b *batcher) roundTrip(ctx context.Context, writes []Write, outcomes []Swapped) error {
 	if len(writes) == 0 {
 		return nil
 	}
-	t := &trip{ctx: ctx, writes: writes, outcomes: outcomes, left: len(writes), over: make(chan struct{})}
+	t := &trip{ctx: ctx, writes: writes, outcomes: outcomes, left: len(writes)}
+	t.over.Add(1)
 	next, alone := b.enqueue(t)
 	if next != nil && alone {
 		// A call that holds nobody else's writes is made here, which spares two wake-ups.
@@ -79,7 +95,7 @@ func (b *batcher) roundTrip(ctx context.Context, writes []Write, outcomes []Swap
 		go b.flush(next)
 	}
 
-	<-t.over
+	t.over.Wait()
 	if t.abandoned() {
 		return context.Cause(ctx)
 	}
@@ -112,7 +128,6 @@ func (b *batcher) flush(next *batch) {
 // send makes the call, wakes the callers that it completes, and takes the next batch.
 func (b *batcher) send(sent *batch) (next *batch) {
 	outcomes, err := b.call(sent.ctx, sent.writes)
-	sent.cancel()
 	clear(sent.writes)
 
 	b.mu.Lock()
@@ -127,7 +142,7 @@ func (b *batcher) send(sent *batch) (next *batch) {
 			it.trip.outcomes[it.index] = outcomes[i]
 		}
 		if it.trip.left--; it.trip.left == 0 {
-			close(it.trip.over)
+			it.trip.over.Done()
 		}
 	}
 	b.load = max(b.load*7/8, len(b.queue)+b.sending)
@@ -166,7 +181,7 @@ func (b *batcher) take() *batch {
 		}
 		next.items, next.writes = append(next.items, it), append(next.writes, it.trip.writes[it.index])
 	}
-	next.ctx, next.cancel = context.WithTimeout(b.closed, callTimeout)
+	next.limitTime(b.closed)
 	b.calls, b.sending = b.calls+1, b.sending+len(next.items)
 	return next
 }
@@ -188,7 +203,7 @@ func (b *batcher) look() {
 	}
 	for t := range ended {
 		if t.late++; t.abandoned() {
-			close(t.over)
+			t.over.Done()
 		}
 	}
 	for _, slot := range b.slots {

@@ -17,7 +17,7 @@ const maxTxTries = 10
 // writes through tx commit together or not at all.
 //
 // After a deadlock, a serialization failure or a lost connection it starts over,
-// up to ten times, which also settles a commit whose reply was lost. So work may
+// for ten tries in all, which also settles a commit whose reply was lost. So work may
 // run more than once, and should have no effect outside tx.
 func DoTx[T, R any](
 	ctx context.Context, backend TxBackend[T], call Call, work func(ctx context.Context, tx T) (R, error),
@@ -101,9 +101,9 @@ func (c *txCycle[T, R]) do(
 
 // finish commits, even if ctx has ended, since the work has succeeded. If the
 // value could not be stored, lost says why.
-func (c *txCycle[T, R]) finish(ctx context.Context, txn *Txn[T], value R) (lost, err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
-	defer cancel()
+func (c *txCycle[T, R]) finish(parent context.Context, txn *Txn[T], value R) (lost, err error) {
+	ctx := &lazyctx.Context{Parent: context.WithoutCancel(parent), Until: time.Now().Add(commitTimeout)}
+	defer ctx.End()
 	if err := txn.Intact(ctx); err != nil {
 		return nil, err
 	}

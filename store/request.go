@@ -3,6 +3,8 @@ package store
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 )
 
@@ -82,16 +84,31 @@ func (s *Store) prepare(c *Claim, req *Request) error {
 	return nil
 }
 
-// transitions starts a transition under rule for each request.
-func (s *Store) transitions(reqs []Request, rule rule) ([]*transition, error) {
-	claims, space := make([]Claim, len(reqs)), make([]transition, len(reqs))
-	transitions := make([]*transition, len(reqs))
+// A keySet is the transitions of requests that hold no lease, and so last no longer than one call or transaction.
+type keySet struct {
+	keys  []*transition
+	holds []hold
+}
+
+var spareKeySets = sync.Pool{New: func() any { return new(keySet) }}
+
+// marks starts a transition under markRule for each request.
+func (s *Store) marks(reqs []Request) (*keySet, error) {
+	set := spareKeySets.Get().(*keySet)
+	set.holds = slices.Grow(set.holds, len(reqs))[:len(reqs)]
 	for i := range reqs {
-		if err := s.prepare(&claims[i], &reqs[i]); err != nil {
+		c, t := &set.holds[i].claim, &set.holds[i].transition
+		if err := s.prepare(c, &reqs[i]); err != nil {
 			return nil, err
 		}
-		space[i].claim, space[i].rule = &claims[i], rule
-		transitions[i] = &space[i]
+		t.claim, t.rule = c, markRule
+		set.keys = append(set.keys, t)
 	}
-	return transitions, nil
+	return set, nil
+}
+
+func (set *keySet) recycle() {
+	clear(set.holds)
+	set.keys, set.holds = set.keys[:0], set.holds[:0]
+	spareKeySets.Put(set)
 }

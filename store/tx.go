@@ -74,26 +74,25 @@ func (s *TxStore[T]) start(
 	if s.closed.Err() != nil {
 		return nil, errClosed
 	}
-	keys, err := s.transitions(reqs, markRule)
+	set, err := s.marks(reqs)
 	if err != nil {
 		return nil, err
 	}
+	txn := &Txn[T]{store: s, keySet: set, ids: make([]ID, len(reqs))}
 	var idleLimit time.Duration
-	for _, t := range keys {
-		idleLimit = max(idleLimit, t.claim.lease)
+	for i, t := range set.keys {
+		txn.ids[i], idleLimit = t.claim.id, max(idleLimit, t.claim.lease)
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	tx, err := begin(ctx, idleLimit)
-	if err == nil {
-		txn := &Txn[T]{store: s, tx: tx, keys: keys}
+	if txn.tx, err = begin(ctx, idleLimit); err == nil {
 		if err = txn.claim(ctx); err == nil {
 			return txn, nil
 		}
 		txn.Rollback(ctx)
 	}
 	if errors.Is(err, ErrLocked) {
-		return nil, &BusyError{ID: keys[0].claim.id, RetryAfter: lockedWait}
+		return nil, &BusyError{ID: txn.ID(0), RetryAfter: lockedWait}
 	}
 	return nil, fmt.Errorf("store: begin: %w", err)
 }

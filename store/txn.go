@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,11 +18,14 @@ type Txn[T any] struct {
 
 	store *TxStore[T]
 	tx    DriverTx[T]
-	keys  []*transition
+	ids   []ID
+	// keySet is nil once the transaction has ended.
+	*keySet
 	// counted reports that it holds one of the store's tokens.
 	counted bool
-	ended   bool
 }
+
+var errTxnOver = errors.New("store: the transaction is already over")
 
 // claim writes the keys in ID order, so that two transactions can't deadlock on them.
 func (x *Txn[T]) claim(ctx context.Context) error {
@@ -74,7 +78,7 @@ func (x *Txn[T]) rewrite(ctx context.Context, rule rule, detail []byte, keys ...
 }
 
 // ID returns the ID of request i's record.
-func (x *Txn[T]) ID(i int) ID { return x.keys[i].claim.id }
+func (x *Txn[T]) ID(i int) ID { return x.ids[i] }
 
 // Handle returns the transaction, for the work to write in.
 func (x *Txn[T]) Handle() T { return x.tx.Handle() }
@@ -92,6 +96,9 @@ func (x *Txn[T]) Intact(ctx context.Context) error { return x.tx.Intact(ctx) }
 // SetResult stores a result with request i's key, which must be [Acquired]. After
 // [ErrResultTooLarge] the transaction can still commit, without the result.
 func (x *Txn[T]) SetResult(ctx context.Context, i int, result []byte) error {
+	if x.keySet == nil {
+		return errTxnOver
+	}
 	if status := x.Answers[i].Status; status != Acquired {
 		return fmt.Errorf("store: set the result of a key that is %v, not acquired", status)
 	}
@@ -107,6 +114,9 @@ func (x *Txn[T]) SetResult(ctx context.Context, i int, result []byte) error {
 // Truncate gives up the requests from n on, whose work hasn't started, so that the
 // earlier ones can commit without them. It shortens Answers to match.
 func (x *Txn[T]) Truncate(ctx context.Context, n int, reason string) error {
+	if x.keySet == nil {
+		return errTxnOver
+	}
 	var acquired []*transition
 	for i := n; i < len(x.Answers); i++ {
 		if x.Answers[i].Status == Acquired {
@@ -120,6 +130,9 @@ func (x *Txn[T]) Truncate(ctx context.Context, n int, reason string) error {
 // Commit ends the transaction, even if ctx has ended. If [TxStore.Transient]
 // holds for its error the outcome is unknown, and claiming again settles it.
 func (x *Txn[T]) Commit(ctx context.Context) error {
+	if x.keySet == nil {
+		return errTxnOver
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
 	defer x.end()
@@ -136,7 +149,8 @@ func (x *Txn[T]) end() {
 	if x.counted {
 		<-x.store.open
 	}
-	x.counted, x.ended = false, true
+	x.recycle()
+	x.keySet = nil
 }
 
 // commitTimeout leaves time for the work's deferred constraints and triggers.
@@ -144,7 +158,7 @@ const commitTimeout = 30 * time.Second
 
 // Rollback ends the transaction, even if ctx has ended. After Commit it does nothing.
 func (x *Txn[T]) Rollback(ctx context.Context) {
-	if x.ended {
+	if x.keySet == nil {
 		return
 	}
 	defer x.end()

@@ -94,6 +94,7 @@ func (d *driver) Swap(ctx context.Context, writes []store.Write) ([]store.Swappe
 	var locked []store.ID
 	for try := 1; ; try++ {
 		s := newSwap(&d.sql, writes)
+		defer s.recycle()
 		for _, id := range locked {
 			s.outcomes[s.index(id)] = store.Swapped{Err: store.ErrLocked}
 		}
@@ -102,7 +103,6 @@ func (d *driver) Swap(ctx context.Context, writes []store.Write) ([]store.Swappe
 		}
 
 		err := d.run(ctx, s.calls()...)
-		s.recycle()
 		if err == nil {
 			outcomes, err := s.finish(ctx, d.run)
 			return outcomes, explain(err)

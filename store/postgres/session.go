@@ -14,6 +14,8 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
+const mostArguments = 5
+
 // A call is one statement to run.
 type call struct {
 	sql       string
@@ -64,12 +66,13 @@ func (p pipeline) send(ctx context.Context, calls []call) error {
 	}
 
 	var batch pgconn.Batch
+	var space [mostArguments][]byte
 	timed := false
-	for _, c := range calls {
+	for i := range calls {
+		c, values := &calls[i], space[:0]
 		timed = timed || c.timed
-		values := make([][]byte, len(c.arguments))
-		for i, a := range c.arguments {
-			values[i] = a.value
+		for _, a := range c.arguments {
+			values = append(values, a.value)
 		}
 		if !direct {
 			batch.ExecParams(c.sql, values, nil, allBinary, allBinary)
@@ -78,6 +81,9 @@ func (p pipeline) send(ctx context.Context, calls []call) error {
 		prepared, err := p.conn.Prepare(ctx, c.sql, c.sql)
 		if err != nil {
 			return err
+		}
+		if len(calls) == 1 && !timed { // A batch would grow a buffer of its own.
+			return c.read(p.conn.PgConn().ExecStatement(ctx, prepared, values, allBinary, allBinary))
 		}
 		batch.ExecStatement(prepared, values, allBinary, allBinary)
 	}
@@ -108,23 +114,23 @@ func (p pipeline) withinRivalWait(ctx context.Context, exchange func() error) er
 
 func (p pipeline) exchange(ctx context.Context, batch *pgconn.Batch, calls []call) error {
 	results := p.conn.PgConn().ExecBatch(ctx, batch)
-	for _, c := range calls {
-		if !results.NextResult() {
-			break
-		}
-		result := results.ResultReader()
-		for c.row != nil && result.NextRow() {
-			c.row(result.Values())
-		}
-		tag, err := result.Close()
-		if err != nil {
+	for i := 0; i < len(calls) && results.NextResult(); i++ {
+		if err := calls[i].read(results.ResultReader()); err != nil {
 			return cmp.Or(results.Close(), err)
-		}
-		if c.count != nil {
-			c.count(tag.RowsAffected())
 		}
 	}
 	return results.Close()
+}
+
+func (c *call) read(result *pgconn.ResultReader) error {
+	for c.row != nil && result.NextRow() {
+		c.row(result.Values())
+	}
+	tag, err := result.Close()
+	if err == nil && c.count != nil {
+		c.count(tag.RowsAffected())
+	}
+	return err
 }
 
 func (p pipeline) check() (sure bool, err error) {

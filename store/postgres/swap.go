@@ -19,60 +19,64 @@ type swap struct {
 	outcomes []store.Swapped
 	// unread lists the losers whose stored entries are still to be read.
 	unread []int
-	// encoded is the memory of its arguments.
-	encoded *[]byte
+
+	// The rest is the memory of its calls, which the next swap reuses.
+	statements []call
+	chosen     []*store.Write
+	arguments  []argument
+	encoded    []byte
 }
 
-var spareBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
-// recycle follows the last use of the swap's calls.
-func (s *swap) recycle() {
-	*s.encoded = (*s.encoded)[:0]
-	spareBuffers.Put(s.encoded)
-}
+var spareSwaps = sync.Pool{New: func() any { return new(swap) }}
 
 // newSwap presumes that every write lands, as the server reports only those that don't.
 func newSwap(sql *statements, writes []store.Write) *swap {
-	s := &swap{sql: sql, writes: writes, outcomes: make([]store.Swapped, len(writes)), encoded: spareBuffers.Get().(*[]byte)}
+	s := spareSwaps.Get().(*swap)
+	s.sql, s.writes, s.outcomes = sql, writes, make([]store.Swapped, len(writes))
 	for i, w := range writes {
 		s.outcomes[i] = store.Swapped{Written: true, Entry: store.Entry{ID: w.ID, Found: true, Revision: w.Token}}
 	}
 	return s
 }
 
+// recycle follows the last use of the swap. Its outcomes stay valid.
+func (s *swap) recycle() {
+	*s = swap{statements: s.statements[:0], chosen: s.chosen, arguments: s.arguments[:0], encoded: s.encoded[:0]}
+	spareSwaps.Put(s)
+}
+
 // calls returns the statements for the writes that haven't failed. Inserts go first: an update
 // never waits for an uncommitted insert, so with both in ID order two swaps can't deadlock.
 func (s *swap) calls() []call {
-	inserts, updates := make([]*store.Write, 0, len(s.writes)), make([]*store.Write, 0, len(s.writes))
-	for i := range s.writes {
-		switch w := &s.writes[i]; {
-		case s.outcomes[i].Err != nil:
-		case w.Expect == 0:
-			inserts = append(inserts, w)
-		default:
-			updates = append(updates, w)
-		}
-	}
-	calls := s.appendCall(nil, s.sql.insertOne, s.sql.insertMany, insertColumns, inserts)
-	return s.appendCall(calls, s.sql.updateOne, s.sql.updateMany, updateColumns, updates)
+	s.addCall(s.sql.insertOne, s.sql.insertMany, insertColumns, true)
+	s.addCall(s.sql.updateOne, s.sql.updateMany, updateColumns, false)
+	return s.statements
 }
 
-func (s *swap) appendCall(calls []call, one, many string, columns []column, writes []*store.Write) []call {
-	if len(writes) == 0 {
-		return calls
+func (s *swap) addCall(one, many string, columns []column, inserts bool) {
+	s.chosen = s.chosen[:0]
+	for i := range s.writes {
+		if w := &s.writes[i]; s.outcomes[i].Err == nil && (w.Expect == 0) == inserts {
+			s.chosen = append(s.chosen, w)
+		}
 	}
-	var arguments []argument
-	arguments, *s.encoded = writeArguments(*s.encoded, columns, writes)
-	if len(writes) == 1 {
-		return append(calls, call{sql: one, arguments: arguments, count: func(rows int64) {
+	if len(s.chosen) == 0 {
+		return
+	}
+	first := len(s.arguments)
+	s.arguments, s.encoded = appendArguments(s.arguments, s.encoded, columns, s.chosen)
+	c := call{sql: many, arguments: s.arguments[first:]}
+	if w := s.chosen[0]; len(s.chosen) == 1 {
+		c.sql, c.count = one, func(rows int64) {
 			if rows == 0 {
-				s.lose(store.Entry{ID: writes[0].ID, Revision: writes[0].Expect})
+				s.lose(store.Entry{ID: w.ID, Revision: w.Expect})
 			}
-		}})
+		}
+	} else {
+		c.row = func(row [][]byte) { s.lose(decodeEntry(row)) }
 	}
-	return append(calls, call{sql: many, arguments: arguments, row: func(row [][]byte) {
-		s.lose(decodeEntry(row))
-	}})
+	s.statements = append(s.statements, c)
+	clear(s.chosen)
 }
 
 // lose records that a write didn't land. If the entry is the very one that it expected, the

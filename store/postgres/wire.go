@@ -50,19 +50,19 @@ func appendKeep(b []byte, w *store.Write) []byte {
 	return appendInt(appendInt(b, w.Keep.Microseconds()), int64(0))
 }
 
-// writeArguments returns scalars for one write and arrays for more, and b with their bytes appended.
-func writeArguments(b []byte, columns []column, writes []*store.Write) ([]argument, []byte) {
-	arguments := make([]argument, len(columns), len(columns)+1)
-	for i, c := range columns {
-		start := len(b)
+// appendArguments appends scalars for one write and arrays for more, and their bytes to b.
+func appendArguments(arguments []argument, b []byte, columns []column, writes []*store.Write) ([]argument, []byte) {
+	for _, c := range columns {
+		start, a := len(b), argument{oid: c.oid}
 		if len(writes) == 1 {
-			b, arguments[i].oid = c.encode(b, writes[0]), c.oid
+			b = c.encode(b, writes[0])
 		} else {
-			b, arguments[i].oid = appendArray(b, c.oid, writes, c.encode), c.arrayOID
+			b, a.oid = appendArray(b, c.oid, writes, c.encode), c.arrayOID
 		}
 		if len(b) > start {
-			arguments[i].value = b[start:]
+			a.value = b[start:]
 		}
+		arguments = append(arguments, a)
 	}
 	return arguments, b
 }

@@ -9,6 +9,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/semel-go/semel/internal/stack"
 	"github.com/semel-go/semel/store"
 )
 
@@ -67,6 +68,7 @@ func await[T any](ctx context.Context, use func() (T, error)) (T, error) {
 	}
 	done := make(chan outcome, 1)
 	go func() {
+		stack.Grow()
 		value, err := use()
 		done <- outcome{value, err}
 	}()
