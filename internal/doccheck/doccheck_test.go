@@ -22,7 +22,7 @@ func filesEnding(t *testing.T, extension string) map[string]string {
 		switch {
 		case err != nil:
 			return err
-		case entry.Name() == ".git":
+		case entry.IsDir() && entry.Name() == ".git": // In a worktree it is a file, and SkipDir would skip its siblings.
 			return fs.SkipDir
 		case path.Ext(name) != extension:
 			return nil
