@@ -1,6 +1,7 @@
 package main_test
 
 import (
+	"database/sql"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -177,8 +178,21 @@ func TestPrintedMigrationSetsTheStoreUp(t *testing.T) {
 		separator = "&"
 	}
 	sh := storeShell(t, server+separator+"table=inbox")
-	sql := sh.ok("migrate", "--print")
+	migration := sh.ok("migrate", "--print")
 	sh.fails("inbox", "status")
-	require.NoError(t, servers.Exec(t.Context(), server, sql))
+	require.NoError(t, servers.Exec(t.Context(), server, migration))
 	assert.NotContains(t, sh.column("ok", "check"), "false")
+}
+
+func TestPrintedMigrationForSQLiteHasTheTableOfTheURL(t *testing.T) {
+	t.Parallel()
+	url := sqliteURL(t)
+	db, err := sql.Open("sqlite", strings.TrimPrefix(url, "sqlite:"))
+	require.NoError(t, err)
+	defer db.Close()
+	sh := storeShell(t, url+"?table=inbox")
+	_, err = db.ExecContext(t.Context(), sh.ok("migrate", "--print"))
+	require.NoError(t, err)
+	sh.ok("status")
+	sh.fails(`unknown setting ["tabel"]`, "migrate", "--print", "--store", url+"?tabel=inbox")
 }

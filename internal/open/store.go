@@ -71,15 +71,31 @@ func backend(ctx context.Context, url string, options StoreOptions) (*Backend, e
 	return nil, errors.New("unknown kind of store: start the URL with memory:, sqlite:, postgres://, redis://, rediss:// or nats://")
 }
 
-// PostgresURL splits a store's URL into the one that pgx takes and the store's own settings.
-// It reports false for another kind of URL.
-func PostgresURL(url string) (string, postgres.Options, bool) {
-	a, err := parse(url)
-	if err != nil || a.scheme != "postgres" && a.scheme != "postgresql" {
-		return "", postgres.Options{}, false
+// MigrationSQL returns the SQL that sets up the store that a URL names. It connects to nothing.
+func MigrationSQL(url string) (string, error) {
+	sql, err := migrationSQL(url)
+	if err != nil {
+		return "", describe("store", url, err)
 	}
-	options := postgresOptions(a)
-	return a.String(), options, true
+	return sql, nil
+}
+
+func migrationSQL(url string) (string, error) {
+	a, err := parse(url)
+	if err != nil {
+		return "", err
+	}
+	switch a.scheme {
+	case "postgres", "postgresql":
+		return postgres.MigrationSQL(postgresOptions(a))
+	case "sqlite":
+		options, err := sqliteOptions(a)
+		if err != nil {
+			return "", err
+		}
+		return sqlite.MigrationSQL(options)
+	}
+	return "", errors.New("there is SQL only for a postgres:// or sqlite: store")
 }
 
 func postgresOptions(a address) postgres.Options {
@@ -96,11 +112,17 @@ func openPostgres(ctx context.Context, a address, o StoreOptions) (*Backend, err
 	return &Backend{Store: db.Store, Postgres: db, close: db.Close}, nil
 }
 
+func sqliteOptions(a address) (sqlite.Options, error) {
+	options := sqlite.Options{Table: a.take("table")}
+	return options, a.noneLeft()
+}
+
 func openSQLite(ctx context.Context, a address, o StoreOptions) (*Backend, error) {
-	options := sqlite.Options{Table: a.take("table"), Inspect: o.Inspect, Store: o.Store}
-	if err := a.noneLeft(); err != nil {
+	options, err := sqliteOptions(a)
+	if err != nil {
 		return nil, err
 	}
+	options.Inspect, options.Store = o.Inspect, o.Store
 	db, err := sqlite.Open(ctx, strings.TrimPrefix(a.rest, "//"), options)
 	if err != nil {
 		return nil, err

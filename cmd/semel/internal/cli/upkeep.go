@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"errors"
+	"cmp"
 	"io"
 	"sync/atomic"
 
@@ -9,8 +9,6 @@ import (
 
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/observe"
-	"github.com/semel-go/semel/store/postgres"
-	"github.com/semel-go/semel/store/sqlite"
 )
 
 func (a *app) migrateCommand() *cobra.Command {
@@ -29,16 +27,8 @@ func (a *app) migrateCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) printMigration() (err error) {
-	var sql string
-	switch _, options, isPostgres := open.PostgresURL(a.storeURL); {
-	case isPostgres || a.storeURL == "":
-		sql, err = postgres.MigrationSQL(options)
-	case hasScheme(a.storeURL, "sqlite"):
-		sql, err = sqlite.MigrationSQL()
-	default:
-		err = errors.New("there is SQL only for a postgres:// or sqlite: store")
-	}
+func (a *app) printMigration() error {
+	sql, err := open.MigrationSQL(cmp.Or(a.storeURL, "postgres:"))
 	if err == nil {
 		a.result(map[string]string{"sql": sql}, func() { _, err = io.WriteString(a.stdout, sql) })
 	}
