@@ -64,6 +64,17 @@ func (a address) String() string {
 	return a.scheme + ":" + a.rest + "?" + strings.ReplaceAll(a.settings.Encode(), "+", "%20")
 }
 
+// cluster reads what the URLs of Kafka and NATS share: the servers, and the TLS settings that
+// complete s. Any setting that is still left is refused.
+func (a address) cluster(s Security) ([]*url.URL, Security, error) {
+	s = s.completedFrom(a)
+	if err := a.noneLeft(); err != nil {
+		return nil, s, err
+	}
+	servers, err := a.servers()
+	return servers, s, err
+}
+
 // servers splits a comma-separated list, in which any server may repeat the scheme.
 func (a address) servers() ([]*url.URL, error) {
 	var servers []*url.URL

@@ -75,11 +75,8 @@ func broker(ctx context.Context, url string, options BrokerOptions) (*Source, er
 
 func kafkaConfig(a address, options BrokerOptions) (kafka.Config, error) {
 	config := kafka.Config{Topics: options.Topics}
-	security := options.Security.completedFrom(a)
-	if err := a.noneLeft(); err != nil {
-		return config, err
-	}
-	servers, err := a.servers()
+	options.Security.Mechanism = cmp.Or(options.Security.Mechanism, a.take("sasl"))
+	servers, security, err := a.cluster(options.Security)
 	if err != nil {
 		return config, err
 	}

@@ -1,6 +1,7 @@
 package open
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,11 +58,8 @@ func natsOptions(a address, s Security) (nats.Options, error) {
 	options.Name, options.MaxReconnect, options.ReconnectWait = "semel", -1, 500*time.Millisecond
 	options.Timeout = 10 * time.Second
 
-	s = s.completedFrom(a)
-	if err := a.noneLeft(); err != nil {
-		return options, err
-	}
-	servers, err := a.servers()
+	s.CredsFile = cmp.Or(s.CredsFile, a.take("creds"))
+	servers, s, err := a.cluster(s)
 	if err != nil {
 		return options, err
 	}

@@ -69,6 +69,7 @@ func TestABadURLIsRefusedWithTheCureAndWithoutItsPassword(t *testing.T) {
 		"nats://app:hush@" + closed:                   "server is running",
 		"nats://app:12?hush@" + closed:                "percent-encode",
 		"nats://app:hush@" + closed + "?buckett=keys": `unknown setting ["buckett"]`,
+		"nats://app:hush@" + closed + "?sasl=plain":   `unknown setting ["sasl"]`,
 		"nats://":        "no server",
 		"memory:keys.db": "write sqlite:PATH",
 	} {
@@ -82,6 +83,7 @@ func TestABadURLIsRefusedWithTheCureAndWithoutItsPassword(t *testing.T) {
 		"kafka://app:hush@" + closed + "?sasl=ntlm": "use plain, scram",
 		"kafka://" + closed + "?sasl=plain":         "user and a password",
 		"kafka://" + closed + "?ca=missing.pem":     "read the CA",
+		"kafka://" + closed + "?creds=app.creds":    `unknown setting ["creds"]`,
 	} {
 		_, err := open.Broker(t.Context(), url, open.BrokerOptions{})
 		require.ErrorContains(t, err, cure, url)

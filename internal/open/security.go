@@ -32,8 +32,6 @@ func (s Security) completedFrom(a address) Security {
 	s.CAFile = cmp.Or(s.CAFile, a.take("ca"))
 	s.CertFile = cmp.Or(s.CertFile, a.take("cert"))
 	s.KeyFile = cmp.Or(s.KeyFile, a.take("key"))
-	s.Mechanism = cmp.Or(s.Mechanism, a.take("sasl"))
-	s.CredsFile = cmp.Or(s.CredsFile, a.take("creds"))
 	s.TLS = a.flag("tls") || s.TLS || s.CAFile != "" || s.CertFile != "" || s.KeyFile != ""
 	return s
 }
