@@ -174,37 +174,91 @@ func TestLogThatWasCutAndHasGrownAgainIsReadFromWhereItDiffers(t *testing.T) {
 	}
 }
 
-// depose elects another leader, while the old one goes on naming itself and has
-// only the offsets from start to end.
-func (c *cluster) depose(start, end int64) {
-	old := c.fake.LeaderFor(c.topic, 0)
-	answer := func(key kmsg.Key, with func(kmsg.Request) kmsg.Response) {
-		c.fake.ControlKey(int16(key), func(req kmsg.Request) (kmsg.Response, error, bool) {
-			if c.fake.CurrentNode() != old {
-				return nil, nil, false
-			}
-			c.fake.KeepControl()
-			return with(req), nil, true
+func TestLeaderThatKnowsNoEndOfAnEpochIsNotTakenToHaveCutIt(t *testing.T) {
+	t.Parallel()
+	for name, epoch := range map[string]int32{"it names the epoch": 0, "it names none": -1} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := fakeCluster(t).create(1)
+			c.send("a")
+			in := c.start(withoutLetters)
+			in.finish("a")
+
+			var asked atomic.Bool
+			c.answer((c.fake.LeaderFor(c.topic, 0)+1)%3, kmsg.OffsetForLeaderEpoch, func(req kmsg.Request) kmsg.Response {
+				asked.Store(true)
+				res := req.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
+				res.Topics = []kmsg.OffsetForLeaderEpochResponseTopic{{
+					Topic: c.topic, Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{{LeaderEpoch: epoch, EndOffset: -1}},
+				}}
+				return res
+			})
+			c.elect()
+			c.send("b")
+			in.finish("b")
+			assert.True(t, asked.Load())
+			assert.Empty(t, in.log.String())
 		})
 	}
+}
+
+// answer replaces one broker's answers to a kind of request.
+func (c *cluster) answer(node int32, key kmsg.Key, with func(kmsg.Request) kmsg.Response) {
+	c.fake.ControlKey(int16(key), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		if c.fake.CurrentNode() != node {
+			return nil, nil, false
+		}
+		c.fake.KeepControl()
+		return with(req), nil, true
+	})
+}
+
+// hideFrom makes a change that one broker never hears of, and leaves that broker
+// as the only one in the Config.
+func (c *cluster) hideFrom(node int32, change func()) {
 	stale, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &c.topic}}}).RequestWith(c.t.Context(), c.client)
 	require.NoError(c.t, err)
-	answer(kmsg.Metadata, func(req kmsg.Request) kmsg.Response {
+	change()
+	c.answer(node, kmsg.Metadata, func(req kmsg.Request) kmsg.Response {
 		res := *stale
 		res.Version = req.GetVersion()
 		return &res
 	})
-	c.elect()
-	answer(kmsg.ListOffsets, func(req kmsg.Request) kmsg.Response {
+	c.config.Brokers = c.config.Brokers[node : node+1]
+}
+
+func TestStaleBrokerIsLeftForOneThatDisputesItsLayout(t *testing.T) {
+	t.Parallel()
+	for _, dispute := range []*kerr.Error{kerr.NotLeaderForPartition, kerr.FencedLeaderEpoch, kerr.UnknownTopicID, kerr.InconsistentTopicID} {
+		t.Run(dispute.Message, func(t *testing.T) {
+			t.Parallel()
+			c := fakeCluster(t).create(1)
+			c.send("a")
+			old := c.fake.LeaderFor(c.topic, 0)
+			c.hideFrom((old+2)%3, c.elect)
+			fault := c.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Nodes: []int32{old}, Err: dispute, Count: -1})
+
+			c.start(withoutLetters).finish("a")
+			assert.Positive(t, fault.Hits())
+		})
+	}
+}
+
+// depose elects another leader, while the old one goes on naming itself and has
+// only the offsets from start to end.
+func (c *cluster) depose(start, end int64) {
+	old := c.fake.LeaderFor(c.topic, 0)
+	c.hideFrom(old, c.elect)
+	c.answer(old, kmsg.ListOffsets, func(req kmsg.Request) kmsg.Response {
 		offset := map[int64]int64{-2: start, -1: end}[req.(*kmsg.ListOffsetsRequest).Topics[0].Partitions[0].Timestamp]
 		res := req.ResponseKind().(*kmsg.ListOffsetsResponse)
 		res.Topics = []kmsg.ListOffsetsResponseTopic{{Topic: c.topic, Partitions: []kmsg.ListOffsetsResponseTopicPartition{{Offset: offset}}}}
 		return res
 	})
-	answer(kmsg.Fetch, func(req kmsg.Request) kmsg.Response {
+	c.answer(old, kmsg.Fetch, func(req kmsg.Request) kmsg.Response {
 		res := req.ResponseKind().(*kmsg.FetchResponse)
 		res.Topics = []kmsg.FetchResponseTopic{{
-			Topic: c.topic, TopicID: stale.Topics[0].TopicID,
+			Topic: c.topic, TopicID: req.(*kmsg.FetchRequest).Topics[0].TopicID,
 			Partitions: []kmsg.FetchResponseTopicPartition{{ErrorCode: kerr.OffsetOutOfRange.Code}},
 		}}
 		return res
@@ -227,7 +281,6 @@ func TestDeposedLeaderIsNotBelievedThatAnOffsetIsOutOfRange(t *testing.T) {
 			c.send("a", "b", "c", "d")
 			require.NoError(t, c.admin.CommitAllOffsets(t.Context(), c.name, c.offsets(2)))
 			old := c.fake.LeaderFor(c.topic, 0)
-			c.config.Brokers = c.config.Brokers[old : old+1]
 			c.depose(test.start, test.end)
 			var apart atomic.Bool
 			apart.Store(true)
