@@ -2,11 +2,9 @@ package kafka_test
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"log/slog"
 	"net"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -176,18 +174,18 @@ type line struct {
 	silent          atomic.Bool
 	// expired is how many of the first connections fail when they are next used.
 	expired atomic.Int64
-	held    atomic.Pointer[hold]
+	// gates has a lock for each kind of request. Each request shares it until it is answered.
+	gates [256]sync.RWMutex
 }
 
-type hold struct {
-	keys []kmsg.Key
-	over context.Context
-}
-
-// hold keeps back requests of these kinds until release is called or the test ends.
+// hold waits until no request of these kinds is under way, and keeps back later
+// ones until release is called or the test ends.
 func (l *line) hold(t *testing.T, keys ...kmsg.Key) (release func()) {
 	over, release := context.WithCancel(t.Context())
-	l.held.Store(&hold{keys, over})
+	for _, key := range keys {
+		l.gates[key].Lock()
+		context.AfterFunc(over, l.gates[key].Unlock)
+	}
 	return release
 }
 
@@ -199,7 +197,7 @@ func (c *cluster) tap() *line {
 	c.config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		number := l.dials.Add(1)
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return tapped{conn, l, number}, err
+		return &tapped{Conn: conn, line: l, number: number}, err
 	}
 	return l
 }
@@ -208,23 +206,38 @@ type tapped struct {
 	net.Conn
 	line   *line
 	number int64
+	gate   *sync.RWMutex // of the request that is under way
 }
 
-func (c tapped) Read(p []byte) (int, error) {
+func (c *tapped) Read(p []byte) (int, error) {
+	defer c.leaveGate()
 	n, err := c.Conn.Read(p)
 	c.line.received.Add(int64(n))
 	return n, err
 }
 
-func (c tapped) Write(p []byte) (int, error) {
+func (c *tapped) Write(p []byte) (int, error) {
 	if c.line.silent.Load() {
 		return len(p), nil
 	}
 	if c.number <= c.line.expired.Load() {
 		return 0, syscall.EPIPE
 	}
-	if h := c.line.held.Load(); h != nil && slices.Contains(h.keys, kmsg.Key(binary.BigEndian.Uint16(p[4:]))) {
-		<-h.over.Done()
-	}
+	const atKey = 5 // its low byte
+	c.leaveGate()
+	c.gate = &c.line.gates[p[atKey]]
+	c.gate.RLock()
 	return c.Conn.Write(p)
+}
+
+func (c *tapped) Close() error {
+	c.leaveGate()
+	return c.Conn.Close()
+}
+
+func (c *tapped) leaveGate() {
+	if c.gate != nil {
+		c.gate.RUnlock()
+		c.gate = nil
+	}
 }
