@@ -186,6 +186,21 @@ func loopbackTLS() (server, client *tls.Config) {
 	return &tls.Config{Certificates: web.TLS.Certificates}, client
 }
 
+func TestUntrustedCertificateIsRefusedAtTheFirstTry(t *testing.T) {
+	t.Parallel()
+	server, _ := loopbackTLS()
+	c := fakeCluster(t, kfake.TLS(server), kfake.NumBrokers(1))
+	c.config.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
+	line := c.tap()
+	_, opening := c.source().Open(t.Context(), c.subscription())
+	_, listing := c.source().DeadLetters(t.Context(), c.name)
+	calls := []error{opening, listing, c.check()}
+	for _, err := range calls {
+		require.ErrorAs(t, err, new(x509.UnknownAuthorityError))
+	}
+	assert.EqualValues(t, len(calls), line.dials.Load())
+}
+
 func TestClientCertificateThatIsRefusedLaterEndsTheRun(t *testing.T) {
 	t.Parallel()
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
