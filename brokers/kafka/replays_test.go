@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"net"
 	"slices"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/semel-go/semel/brokers/kafka"
+	"github.com/semel-go/semel/brokers/kafka/internal/wire"
 	"github.com/semel-go/semel/consumer"
 )
 
@@ -63,4 +65,23 @@ func TestRefusalToRemoveAReplaysPartsEndsRun(t *testing.T) {
 	in := c.start()
 	in.next().ack()
 	assert.ErrorContains(t, in.wait(), "remove the parts of a settled replay")
+}
+
+func TestTrimSparesANewTopicThatAStaleBrokerHasNotHeardOf(t *testing.T) {
+	t.Parallel()
+	const leader, stale = 0, 1
+	c := fakeCluster(t).create(1)
+	require.NoError(t, c.fake.MoveTopicPartition(c.topic, 0, leader))
+	old := c.fake.TopicInfo(c.topic).TopicID
+	c.hideFrom(stale, func() {
+		c.recreate(c.topic)
+		require.NoError(t, c.fake.MoveTopicPartition(c.topic, 0, leader))
+		c.send("unread")
+	})
+
+	client := wire.NewClient(wire.Options{Seeds: c.config.Brokers, Dial: new(net.Dialer).DialContext})
+	defer client.Close()
+	err := client.Trim(t.Context(), wire.Partition{Topic: c.topic}, old, wire.Position{Offset: 1, Epoch: 1})
+	assert.ErrorContains(t, err, "cut or replaced")
+	assert.Zero(t, c.fake.PartitionInfo(c.topic, 0).LogStartOffset)
 }

@@ -103,6 +103,7 @@ func (*trimRequest) ApiKey() protocol.ApiKey { return protocol.DeleteRecords }
 
 // Trim deletes p's records before a position that was read in the topic with that
 // ID. Kafka deletes by name and offset alone, so Trim first makes sure of the log.
+// It can't rule out that the topic is replaced between that check and the deletion.
 func (c *Client) Trim(ctx context.Context, p Partition, id TopicID, before Position) error {
 	leader, err := c.Leader(ctx, p)
 	if err != nil {
@@ -112,7 +113,12 @@ func (c *Client) Trim(ctx context.Context, p Partition, id TopicID, before Posit
 	if err != nil {
 		return err
 	}
-	if len(cuts) > 0 || leader.TopicID != id {
+	// The broker that named the leader may be stale, but the leader knows its own log.
+	var own Layout
+	if err := c.do(ctx, leader.Addr, 0, layoutRequest([]string{p.Topic}, &own)); err != nil {
+		return err
+	}
+	if now, _ := own.Leader(p); len(cuts) > 0 || now != leader || leader.TopicID != id {
 		return cmp.Or(cuts[p].err, errors.New("the log was cut or replaced"))
 	}
 	req := &trimRequest{Topics: []trimTopic{{p.Topic, []trimPartition{{p.Index, before.Offset}}}}, TimeoutMs: Millis(Timeout)}
