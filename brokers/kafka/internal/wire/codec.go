@@ -8,7 +8,7 @@ import (
 // Topic IDs came after Kafka's flexible encoding, in which lengths are varints and
 // each structure ends in tagged fields. kafka-go has no such messages for Metadata
 // or Fetch, and protocol.Marshal can't write any, so an encoder and a decoder do
-// both encodings for those two.
+// both encodings. Unlike kafka-go's, this decoder trusts no length that it reads.
 
 type encoder struct {
 	data     []byte

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"encoding/binary"
+	"math"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -58,6 +60,23 @@ func TestFetchIsReadWholeOrNotAtAll(t *testing.T) {
 			require.ErrorIs(t, err, errNotKafka, "%d bytes of version %d", size, version)
 		}
 	}
+}
+
+func TestEpochEndsAreReadWholeOrNotAtAll(t *testing.T) {
+	data := frame(&kmsg.OffsetForLeaderEpochResponse{Topics: []kmsg.OffsetForLeaderEpochResponseTopic{{
+		Topic: "t", Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{{ErrorCode: 1, Partition: 2, LeaderEpoch: 3, EndOffset: 4}},
+	}}}, epochsVersion)
+	ends, err := decodeEpochs(data)
+	require.NoError(t, err)
+	assert.Equal(t, map[Partition]epochEnd{{"t", 2}: {code: 1, epoch: 3, offset: 4}}, ends)
+
+	for size := range len(data) {
+		_, err := decodeEpochs(data[:size])
+		require.ErrorIs(t, err, errNotKafka, "%d bytes", size)
+	}
+	binary.BigEndian.PutUint32(data[4:], math.MaxInt32) // the number of topics
+	_, err = decodeEpochs(data)
+	require.ErrorIs(t, err, errNotKafka)
 }
 
 func FuzzRepliesAreReadWithinTheirSize(f *testing.F) {

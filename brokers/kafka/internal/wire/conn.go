@@ -21,8 +21,7 @@ import (
 )
 
 // versions has the one version in which each of kafka-go's messages is sent. Kafka
-// 2.2 to 4 accept them all, but for OffsetForLeaderEpoch, which can be done without.
-// None has tagged fields, which protocol.Marshal can't write.
+// 2.2 to 4 accept them all. None has tagged fields, which protocol.Marshal can't write.
 var versions = map[protocol.ApiKey]int16{
 	protocol.ApiVersions:      0,
 	protocol.SaslHandshake:    1,
@@ -39,8 +38,6 @@ var versions = map[protocol.ApiKey]int16{
 	protocol.LeaveGroup:       2,
 	protocol.OffsetCommit:     6,
 	protocol.OffsetFetch:      5,
-
-	protocol.OffsetForLeaderEpoch: 3,
 }
 
 const (

@@ -15,38 +15,12 @@ type cut struct {
 	err error
 }
 
-// kafka-go has no messages for OffsetForLeaderEpoch.
-type (
-	epochRequest struct {
-		ReplicaID int32        `kafka:"min=v3,max=v3"`
-		Topics    []epochTopic `kafka:"min=v3,max=v3"`
-	}
-	epochTopic struct {
-		Name       string           `kafka:"min=v3,max=v3"`
-		Partitions []epochPartition `kafka:"min=v3,max=v3"`
-	}
-	epochPartition struct {
-		Index       int32 `kafka:"min=v3,max=v3"`
-		LeaderEpoch int32 `kafka:"min=v3,max=v3"`
-		Epoch       int32 `kafka:"min=v3,max=v3"`
-	}
-	epochResponse struct {
-		ThrottleTimeMs int32 `kafka:"min=v3,max=v3"`
-		Topics         []struct {
-			Name       string     `kafka:"min=v3,max=v3"`
-			Partitions []epochEnd `kafka:"min=v3,max=v3"`
-		} `kafka:"min=v3,max=v3"`
-	}
-	// An epochEnd is for the latest epoch in the log that is not after the one asked for.
-	epochEnd struct {
-		ErrorCode int16 `kafka:"min=v3,max=v3"`
-		Index     int32 `kafka:"min=v3,max=v3"`
-		Epoch     int32 `kafka:"min=v3,max=v3"`
-		End       int64 `kafka:"min=v3,max=v3"`
-	}
-)
-
-func (*epochRequest) ApiKey() protocol.ApiKey { return protocol.OffsetForLeaderEpoch }
+// An epochEnd is for the latest epoch in the log that is not after the one asked for.
+type epochEnd struct {
+	code   int16
+	epoch  int32
+	offset int64
+}
 
 // findCuts returns the asks, all led by the broker at addr, whose positions are not
 // in their leader's log. It needs a request only after an election.
@@ -75,34 +49,59 @@ func (c *Client) findCuts(ctx context.Context, addr string, asks []Ask) (map[Par
 		switch end, answered := ends[ask.Partition]; {
 		case !answered:
 			cuts[ask.Partition] = cut{err: errUnanswered}
-		case end.ErrorCode != 0:
-			cuts[ask.Partition] = cut{err: Code(end.ErrorCode)}
-		case end.Epoch == ask.Epoch && end.End != Unknown && end.End < ask.Offset:
-			cuts[ask.Partition] = cut{at: end.End}
-		case end.Epoch < ask.Epoch && end.Epoch != Unknown:
-			// The log lacks the whole epoch, and may differ from well before end.End.
+		case end.code != 0:
+			cuts[ask.Partition] = cut{err: Code(end.code)}
+		case end.epoch == ask.Epoch && end.offset != Unknown && end.offset < ask.Offset:
+			cuts[ask.Partition] = cut{at: end.offset}
+		case end.epoch < ask.Epoch && end.epoch != Unknown:
+			// The log lacks the whole epoch, and may differ from well before end.offset.
 			cuts[ask.Partition] = cut{at: Unknown}
 		}
 	}
 	return cuts, nil
 }
 
-func (c *Client) epochEnds(ctx context.Context, addr string, asks []Ask) (map[Partition]epochEnd, error) {
-	req := &epochRequest{ReplicaID: notAReplica}
-	for _, asks := range byTopic(asks) {
-		topic := epochTopic{Name: asks[0].Topic}
-		for _, ask := range asks {
-			topic.Partitions = append(topic.Partitions, epochPartition{ask.Index, ask.Leader.Epoch, ask.Epoch})
-		}
-		req.Topics = append(req.Topics, topic)
-	}
-	var res epochResponse
-	err := c.Call(ctx, addr, 0, req, &res)
-	ends := map[Partition]epochEnd{}
-	for _, t := range res.Topics {
-		for _, end := range t.Partitions {
-			ends[Partition{t.Name, end.Index}] = end
-		}
-	}
+// epochsVersion is the version of OffsetForLeaderEpoch that is used. Kafka 2.2 lacks it.
+const epochsVersion = 3
+
+func (c *Client) epochEnds(ctx context.Context, addr string, asks []Ask) (ends map[Partition]epochEnd, err error) {
+	err = c.do(ctx, addr, 0, request{
+		key: protocol.OffsetForLeaderEpoch, versions: []int16{epochsVersion},
+		encode: func(int16) []byte { return encodeEpochs(byTopic(asks)) },
+		decode: func(frame []byte, _ int16) (err error) {
+			ends, err = decodeEpochs(frame)
+			return err
+		},
+	})
 	return ends, err
+}
+
+func encodeEpochs(topics [][]Ask) []byte {
+	e := newEncoder(false)
+	e.int32(notAReplica)
+	e.count(len(topics))
+	for _, asks := range topics {
+		e.string(asks[0].Topic)
+		e.count(len(asks))
+		for _, ask := range asks {
+			e.int32(ask.Index)
+			e.int32(ask.Leader.Epoch)
+			e.int32(ask.Epoch)
+		}
+	}
+	return e.data
+}
+
+func decodeEpochs(frame []byte) (map[Partition]epochEnd, error) {
+	d := newDecoder(frame, false)
+	d.int32() // throttle time
+	ends := map[Partition]epochEnd{}
+	for range d.structs() {
+		topic := d.string()
+		for range d.structs() {
+			code, index := d.int16(), d.int32()
+			ends[Partition{topic, index}] = epochEnd{code: code, epoch: d.int32(), offset: d.int64()}
+		}
+	}
+	return ends, d.err
 }
