@@ -105,8 +105,9 @@ func (f *fetcher) wait() {
 func (f *fetcher) run(ctx context.Context, addr string, l lane) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	var picked []*partition
 	for ctx.Err() == nil {
-		picked := f.pick(addr, l)
+		picked = f.pick(picked[:0], addr, l)
 		if len(picked) == 0 {
 			f.changed.Wait()
 			continue
@@ -141,9 +142,8 @@ func (f *fetcher) fetch(ctx context.Context, addr string, asks []wire.Ask, l lan
 	return answers
 }
 
-// pick returns the partitions for a lane's next fetch, the longest unserved first.
-func (f *fetcher) pick(addr string, l lane) []*partition {
-	var picked []*partition
+// pick fills picked with the partitions for a lane's next fetch, the longest unserved first.
+func (f *fetcher) pick(picked []*partition, addr string, l lane) []*partition {
 	for _, p := range f.partitions {
 		switch {
 		case p.leader.Addr != addr || p.buffered >= f.fetchBytes:

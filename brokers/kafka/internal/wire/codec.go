@@ -1,9 +1,6 @@
 package wire
 
-import (
-	"encoding/binary"
-	"iter"
-)
+import "encoding/binary"
 
 // Topic IDs came after Kafka's flexible encoding, in which lengths are varints and
 // each structure ends in tagged fields. kafka-go has no such messages for Metadata
@@ -16,7 +13,8 @@ type encoder struct {
 }
 
 func newEncoder(flexible bool) *encoder {
-	e := &encoder{flexible: flexible}
+	const usualSize = 512
+	e := &encoder{data: make([]byte, 0, usualSize), flexible: flexible}
 	e.endStruct() // the header
 	return e
 }
@@ -122,12 +120,12 @@ func (d *decoder) string() string {
 // skipInt32s passes over an array, and returns its length.
 func (d *decoder) skipInt32s() int { return len(d.take(4*d.count())) / 4 }
 
-// structs runs a loop's body, which reads the fields, for each element of an array.
-func (d *decoder) structs() iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for i, n := 0, d.count(); i < n && d.err == nil && yield(i); i++ {
-			d.skipTags()
-		}
+// structs calls read, which reads the fields, for each element of an array. Nested
+// iterators would allocate for each element.
+func (d *decoder) structs(read func()) {
+	for n := d.count(); n > 0 && d.err == nil; n-- {
+		read()
+		d.skipTags()
 	}
 }
 

@@ -96,12 +96,12 @@ func decodeEpochs(frame []byte) (map[Partition]epochEnd, error) {
 	d := newDecoder(frame, false)
 	d.int32() // throttle time
 	ends := map[Partition]epochEnd{}
-	for range d.structs() {
+	d.structs(func() {
 		topic := d.string()
-		for range d.structs() {
+		d.structs(func() {
 			code, index := d.int16(), d.int32()
 			ends[Partition{topic, index}] = epochEnd{code: code, epoch: d.int32(), offset: d.int64()}
-		}
-	}
+		})
+	})
 	return ends, d.err
 }

@@ -207,25 +207,25 @@ func decodeFetch(topics [][]Ask, frame []byte, byID bool) (map[Partition]fetched
 	code := d.int16()
 	d.int32() // session
 	fetched := map[Partition]fetchedPartition{}
-	for range d.structs() {
+	d.structs(func() {
 		var topic string
 		if byID {
 			topic = names[d.id()]
 		} else {
 			topic = d.string()
 		}
-		for range d.structs() {
+		d.structs(func() {
 			index, p := d.int32(), fetchedPartition{code: d.int16(), highWatermark: d.int64(), lastStable: d.int64()}
 			d.int64() // the log's start
-			for range d.structs() {
+			d.structs(func() {
 				p.aborted = append(p.aborted, batch.Aborted{ProducerID: d.int64(), FirstOffset: d.int64()})
-			}
+			})
 			if byID {
 				d.int32() // a replica to prefer
 			}
 			p.batches = d.bytes()
 			fetched[Partition{topic, index}] = p
-		}
-	}
+		})
+	})
 	return fetched, errors.Join(d.err, Code(code))
 }

@@ -132,23 +132,23 @@ func decodeMetadata(topics []string, frame []byte, version int16) (Layout, error
 	d := newDecoder(frame, version >= metadataFlexible)
 	d.int32() // throttle time
 	addrs := map[int32]string{}
-	for range d.structs() {
+	d.structs(func() {
 		node, host, port := d.int32(), d.string(), d.int32()
 		d.string() // rack
 		addrs[node] = Address(host, port)
-	}
+	})
 	layout := Layout{Cluster: d.string(), controller: addrs[d.int32()], Brokers: slices.Collect(maps.Values(addrs)), Topics: map[string]Topic{}}
 	for _, name := range topics {
 		layout.Topics[name] = Topic{Err: errUnanswered}
 	}
-	for range d.structs() {
+	d.structs(func() {
 		topic, name := Topic{Err: Code(d.int16())}, d.string()
 		if version >= metadataWithIDs {
 			topic.ID = d.id()
 		}
 		d.take(1) // whether it is internal
 		leaders := map[int32]Leader{}
-		for range d.structs() {
+		d.structs(func() {
 			d.int16() // an error, which the leader's absence shows as well
 			index, leader := d.int32(), Leader{Addr: addrs[d.int32()], TopicID: topic.ID, Epoch: d.int32()}
 			if version < metadataWithEpochs {
@@ -157,7 +157,7 @@ func decodeMetadata(topics []string, frame []byte, version int16) (Layout, error
 			leaders[index], topic.Replicas = leader, max(topic.Replicas, d.skipInt32s())
 			d.skipInt32s() // replicas in sync
 			d.skipInt32s() // replicas offline
-		}
+		})
 		if version > metadataOldest {
 			d.int32() // permissions
 		}
@@ -165,6 +165,6 @@ func decodeMetadata(topics []string, frame []byte, version int16) (Layout, error
 			topic.Leaders = append(topic.Leaders, leaders[index])
 		}
 		layout.Topics[name] = topic
-	}
+	})
 	return layout, d.err
 }
