@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/internal/lazyctx"
+	"github.com/semel-go/semel/internal/stack"
 )
 
 // This file lets the handlers in a shared transaction share round trips too. That
@@ -69,9 +70,8 @@ func (t *transaction[T]) callSideBySide(ctx context.Context, indexes []int) *set
 	start, pipeline := time.Now(), t.txn.Pipeline()
 	for _, i := range indexes {
 		tx, done := pipeline.Pipelined()
-		running.Add(1)
-		t.crew.start(func() {
-			defer running.Done()
+		running.Go(func() {
+			stack.Grow()
 			defer done()
 			handle := func(ctx context.Context) error { return t.handle(ctx, tx, []*Message{t.message(i)}) }
 			if t.invoke(&lazyctx.Context{Parent: ctx}, handle, t.seats[i].job) == nil {

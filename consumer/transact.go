@@ -22,7 +22,6 @@ type transaction[T any] struct {
 	work []int
 	// slowestHandler is the longest that one call of the handler took.
 	slowestHandler time.Duration
-	crew           crew
 }
 
 // A setback is why a transaction didn't commit.
@@ -157,7 +156,6 @@ func (t *transaction[T]) assignWork() bool {
 const longEnough = 5 * time.Second
 
 func (t *transaction[T]) handleAll(ctx context.Context) *setback {
-	defer t.crew.dismiss()
 	for i := 0; i < len(t.work); {
 		switch stopping := slices.ContainsFunc(t.partitions, (*partition).isStopping); {
 		case i == 0 && stopping:
