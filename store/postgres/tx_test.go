@@ -3,13 +3,17 @@ package postgres
 import (
 	"context"
 	"io"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -42,6 +46,79 @@ func TestHandlersKeepTheirOwnSettings(t *testing.T) {
 	}
 	require.Equal(t, "7s on auto read committed", selectOne[string](t, db.Pool(), settings))
 	require.Equal(t, "0", selectOne[string](t, db.Pool(), "show idle_in_transaction_session_timeout"))
+}
+
+// A countingConn counts its writes, each of which starts a round trip.
+type countingConn struct {
+	net.Conn
+	writes *atomic.Int32
+}
+
+func (c countingConn) Write(b []byte) (int, error) {
+	c.writes.Add(1)
+	return c.Conn.Write(b)
+}
+
+func TestATransactionCostsTheDocumentedRoundTrips(t *testing.T) {
+	t.Parallel()
+	config, err := pgxpool.ParseConfig(testenv.Postgres(t))
+	require.NoError(t, err)
+	var writes atomic.Int32
+	dial := config.ConnConfig.DialFunc
+	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		return countingConn{conn, &writes}, err
+	}
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	defer pool.Close()
+	db, err := New(t.Context(), pool, Options{Store: quiet})
+	require.NoError(t, err)
+	defer db.Close()
+	sqlDB := stdlib.OpenDB(*config.ConnConfig)
+	defer sqlDB.Close()
+	onSQL, err := db.SQL(t.Context(), sqlDB)
+	require.NoError(t, err)
+
+	assert.EqualValues(t, 2, fewestWrites(t, db.TxStore, &writes))
+	assert.EqualValues(t, 3, fewestWrites(t, onSQL, &writes))
+}
+
+// fewestWrites takes the best of several transactions, as some also prepare statements or ping.
+func fewestWrites[T any](t *testing.T, s *store.TxStore[T], writes *atomic.Int32) int32 {
+	t.Helper()
+	var counts []int32
+	for range 8 {
+		writes.Store(0)
+		call := store.Call{Key: store.NewKey()}
+		_, err := store.DoTx(t.Context(), s, call, func(context.Context, T) ([]byte, error) { return nil, nil })
+		require.NoError(t, err)
+		counts = append(counts, writes.Load())
+		record, err := s.Find(t.Context(), call.Scope.ID(call.Key))
+		require.NoError(t, err)
+		require.Equal(t, store.StateDone, record.State)
+	}
+	return slices.Min(counts)
+}
+
+func TestAnEndedTransactionCannotTouchTheNext(t *testing.T) {
+	t.Parallel()
+	db := open(t, testenv.Postgres(t)+"&pool_max_conns=1", Options{})
+	ended := begin(t, db, "ended")
+	require.NoError(t, ended.Commit(t.Context()))
+	next := begin(t, db, "next")
+
+	assert.Equal(t, request("ended").Scope.ID("ended"), ended.ID(0))
+	assert.ErrorContains(t, ended.SetResult(t.Context(), 0, []byte("late")), "already over")
+	assert.ErrorContains(t, ended.Truncate(t.Context(), 0, "late"), "already over")
+	assert.ErrorContains(t, ended.Commit(t.Context()), "already over")
+	ended.Rollback(t.Context())
+
+	require.NoError(t, next.Commit(t.Context()))
+	record, err := db.Find(t.Context(), next.ID(0))
+	require.NoError(t, err)
+	assert.Equal(t, store.StateDone, record.State)
+	assert.Empty(t, record.Result)
 }
 
 func TestNoWayInLetsAHandlerCommit(t *testing.T) {
