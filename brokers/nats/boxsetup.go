@@ -48,7 +48,10 @@ func checkBox(ctx context.Context, js jetstream.JetStream, want jetstream.Stream
 	if err := b.checkSettings(); err != nil {
 		return err
 	}
-	return errors.Join(b.replayDurable(source).check(ctx), b.checkRoutes(ctx))
+	if source != "" {
+		err = b.replayDurable(source).check(ctx)
+	}
+	return errors.Join(err, b.checkRoutes(ctx))
 }
 
 func checkBoxSubject(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig) error {

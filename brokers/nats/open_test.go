@@ -202,6 +202,9 @@ func TestTheDocumentedPermissionsSuffice(t *testing.T) {
 	in := v.start(as("consumer"), failUntilReplayed)
 	h.awaitLetters(t, "billing", 2)
 
+	lettersAlone := nats.NewSource(connect(t, "nats://operator:operator@"+s.Addr), nats.Config{})
+	require.NoError(t, store.Failed(lettersAlone.Check(t.Context(), subscription())))
+
 	box, err := as("operator").DeadLetters(t.Context(), "billing")
 	require.NoError(t, err)
 	for l, err := range box.List(t.Context()) {
