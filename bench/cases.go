@@ -19,7 +19,12 @@ type benchCase struct {
 	against func(*setup)
 	// figure is what is compared, if not the rate.
 	figure string
+	// narrow marks a case whose sides differ by little more than one run does from the next.
+	narrow bool
 }
+
+// narrowRuns multiplies the runs of a narrow case.
+const narrowRuns = 3
 
 const (
 	headline   = "headline"
@@ -75,7 +80,7 @@ var headlineCases = []benchCase{
 		setup: setup{workload: workload{messages: 5_000, lanes: 1}, workers: 1}},
 
 	{name: "postgres-tx", floor: 1, aim: 1.5, about: "a transaction and a ledger row for each message",
-		setup: setup{workload: of(30_000), mode: inTx}},
+		setup: setup{workload: of(20_000), mode: inTx}, narrow: true},
 	{name: "postgres-tx-shared", floor: 5, aim: 8, about: "the same handler with Batch 256",
 		setup: setup{workload: of(60_000), mode: inSharedTx}},
 	{name: "postgres-tx-batch", floor: 8, aim: 15, about: "TxBatch, with one insert for the batch",
@@ -86,14 +91,14 @@ var headlineCases = []benchCase{
 	{name: "jetstream-redis-lease", floor: 2, aim: 3, about: "JetStream and Redis, under a lease",
 		setup: setup{workload: of(100_000), store: onRedis}},
 	{name: "jetstream-natskv-lease", floor: 1.2, aim: 2, about: "JetStream and NATS KV, under a lease",
-		setup: setup{workload: of(60_000), store: onNATSKV}},
+		setup: setup{workload: of(60_000), store: onNATSKV}, narrow: true},
 	{name: "jetstream-sqlite-lease", floor: 5, aim: 10, about: "JetStream and SQLite, under a lease",
 		setup: setup{workload: of(15_000), store: onSQLite}},
 
 	{name: "watermill-postgres", floor: 2, aim: 5, about: "a Watermill router with 256 messages at once, on PostgreSQL",
 		setup: setup{workload: of(50_000), route: viaRouter, callers: 256}},
 	{name: "watermill-memory", floor: 1, aim: 2, about: "the middleware alone, 256 at once, key from metadata and no fingerprint, against the Deduplicator",
-		setup: setup{workload: of(500_000), route: viaMiddleware, store: onMemory, callers: 256, workers: 256, noFingerprint: true}},
+		setup: setup{workload: of(500_000), route: viaMiddleware, store: onMemory, callers: 256, workers: 256, noFingerprint: true}, narrow: true},
 	{name: "watermill-memory-defaults", about: "the same with default settings, fingerprint included",
 		setup: setup{workload: of(500_000), route: viaMiddleware, store: onMemory, callers: 256, workers: 256}},
 }
@@ -151,7 +156,7 @@ var interfaceCases = []benchCase{
 	{name: "command-replay", floor: 1, about: "semel dlq replay as a process, against republishing a JetStream work queue in this one",
 		setup: setup{workload: of(20_000), route: viaReplayCommand, store: onMemory, workers: 1}},
 	{name: "telemetry", floor: 0.95, about: "jetstream-postgres-lease with OpenTelemetry metrics, against semel without",
-		setup: setup{workload: of(100_000), telemetry: true}, against: func(s *setup) { s.telemetry = false }},
+		setup: setup{workload: of(100_000), telemetry: true}, against: func(s *setup) { s.telemetry = false }, narrow: true},
 }
 
 // latencyCases come in pairs that share their runs.

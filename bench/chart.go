@@ -31,7 +31,7 @@ func drawChart(path string, results []result) error {
 	chart.Horizontal, chart.BarSize = true, 0.65
 	chart.Padding = charts.NewBox(20, 20, 30, 20)
 	chart.Title.Text = "semel's speed as a multiple of the baseline's"
-	chart.Title.Subtext = fmt.Sprintf("Medians of %d runs; %s", results[0].Runs, results[0].Machine)
+	chart.Title.Subtext = fmt.Sprintf("Medians of %d runs or more; %s", fewestRuns(results), results[0].Machine)
 	chart.Title.Offset = charts.OffsetCenter
 	chart.CategoryAxis = charts.CategoryAxisOption{Labels: names, LabelCount: len(names)}
 	// The longest bar leaves room for its label.

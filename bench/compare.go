@@ -13,6 +13,8 @@ const (
 	maxWorkers = 2048
 	// maxConnections caps the baseline's pool. More workers than that share it.
 	maxConnections = 128
+	// ceilingRuns is few, as no ratio rests on a ceiling.
+	ceilingRuns = 3
 	// maxBacklogBytes keeps -messages from filling the disk with large bodies.
 	maxBacklogBytes = 1 << 30
 )
@@ -25,6 +27,9 @@ func (l *lab) compare(ctx context.Context, c benchCase) (result, error) {
 	}
 	s = s.scaled(factor)
 	r := newResult(c, s, l.runs)
+	if c.narrow {
+		r.Runs *= narrowRuns
+	}
 	if s.sustain > 0 {
 		figures, err := l.run(ctx, side{s, semel}, l.cpuProfile)
 		r.fillSustained(figures)
@@ -45,7 +50,7 @@ func (l *lab) compare(ctx context.Context, c benchCase) (result, error) {
 	}
 
 	sides := [2]side{{s, semel}, rival}
-	d, err := remember(l.duels, sides, func() (duel, error) { return l.duel(ctx, sides) })
+	d, err := remember(l.duels, sides, func() (duel, error) { return l.duel(ctx, sides, r.Runs) })
 	if err != nil {
 		return r, err
 	}
@@ -59,8 +64,8 @@ func (l *lab) compare(ctx context.Context, c benchCase) (result, error) {
 // A duel holds the runs of semel, and those of what it is compared with.
 type duel [2][]sample
 
-func (l *lab) duel(ctx context.Context, sides [2]side) (d duel, err error) {
-	for round := range l.runs {
+func (l *lab) duel(ctx context.Context, sides [2]side, runs int) (d duel, err error) {
+	for round := range runs {
 		for turn := range sides {
 			i := (round + turn) % 2 // Neither side always follows the other.
 			if i == 1 && l.only != "" {
@@ -89,7 +94,7 @@ func (l *lab) ceiling(ctx context.Context, s side) (float64, error) {
 		}
 		s.workers = best.workers
 		var runs []sample
-		for range l.runs {
+		for range min(l.runs, ceilingRuns) {
 			figures, err := l.run(ctx, s, "")
 			if err != nil {
 				return 0, fmt.Errorf("ceiling: %w", err)

@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -107,6 +108,10 @@ func number(x float64) string {
 }
 
 func times(ratio float64) string { return fmt.Sprintf("%.2fx", math.Floor(ratio*100+1e-9)/100) }
+
+func fewestRuns(results []result) int {
+	return slices.MinFunc(results, func(a, b result) int { return a.Runs - b.Runs }).Runs
+}
 
 func (r *result) belowFloor() bool { return r.Baseline > 0 && r.Ratio < r.Floor }
 

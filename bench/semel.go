@@ -20,7 +20,8 @@ type bindings struct {
 	watermill message.HandlerFunc
 }
 
-// bind opens a store, and binds the handler to it in the trial's mode.
+// bind opens a store, and binds the handler to it in the trial's mode. A pool for
+// transactions is warmed, as the baseline's is.
 func (t *trial) bind(ctx context.Context) (bindings, error) {
 	backend, err := t.openSemel(ctx)
 	switch {
@@ -31,16 +32,16 @@ func (t *trial) bind(ctx context.Context) (bindings, error) {
 	case t.store == onSQLite:
 		return bindTx(t, backend.SQLite, byhand.SQLExec), nil
 	case !t.databaseSQL:
-		return bindTx(t, backend.Postgres, func(tx pgx.Tx) byhand.Exec { return byhand.PgxExec(tx) }), nil
+		return bindTx(t, backend.Postgres, func(tx pgx.Tx) byhand.Exec { return byhand.PgxExec(tx) }), byhand.WarmPgx(ctx, backend.Postgres.Pool())
 	}
 	db, err := sql.Open("pgx", t.storeURL)
 	if err != nil {
 		return bindings{}, err
 	}
 	t.closeLater(db)
-	connections := int(backend.Postgres.Pool().Config().MaxConns)
-	db.SetMaxOpenConns(connections)
-	db.SetMaxIdleConns(connections)
+	if err := byhand.WarmSQL(ctx, db, int(backend.Postgres.Pool().Config().MaxConns)); err != nil {
+		return bindings{}, err
+	}
 	transactions, err := backend.Postgres.SQL(ctx, db)
 	if err != nil {
 		return bindings{}, err

@@ -52,8 +52,8 @@ func printTables(out io.Writer, results []result, markdown bool) error {
 		}
 	}
 	if len(results) > 0 {
-		fmt.Fprintf(&text, "Messages a second unless marked, as the median (lowest to highest) of %d runs. Allocations are for each message. %s.\n",
-			results[0].Runs, results[0].Machine)
+		fmt.Fprintf(&text, "Messages a second unless marked, as the median (lowest to highest) of %d runs or more. Allocations are for each message. %s.\n",
+			fewestRuns(results), results[0].Machine)
 	}
 	_, err := io.WriteString(out, text.String())
 	return err

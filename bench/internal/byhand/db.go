@@ -35,15 +35,19 @@ func OpenPgx(ctx context.Context, url string, connections int) (DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = warm(connections, func() (func(), error) {
-		conn, err := pool.Acquire(ctx)
-		return conn.Release, err
-	})
-	if err != nil {
+	if err := WarmPgx(ctx, pool); err != nil {
 		pool.Close()
 		return nil, err
 	}
 	return pgxDB{pool}, nil
+}
+
+// WarmPgx opens all of a pool's connections.
+func WarmPgx(ctx context.Context, pool *pgxpool.Pool) error {
+	return warm(int(pool.Config().MaxConns), func() (func(), error) {
+		conn, err := pool.Acquire(ctx)
+		return conn.Release, err
+	})
 }
 
 // warm holds n connections at once, so that a pool has to open them all.
@@ -102,16 +106,20 @@ func OpenSQL(ctx context.Context, driver, source string, connections int) (DB, e
 	if err != nil {
 		return nil, err
 	}
-	db.SetMaxOpenConns(connections)
-	db.SetMaxIdleConns(connections)
-	err = warm(connections, func() (func(), error) {
-		conn, err := db.Conn(ctx)
-		return func() { _ = conn.Close() }, err // Close returns it to the pool.
-	})
-	if err != nil {
+	if err := WarmSQL(ctx, db, connections); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return sqlDB{db, map[string]*sql.Stmt{}}, nil
+}
+
+// WarmSQL gives db that many connections, and opens them.
+func WarmSQL(ctx context.Context, db *sql.DB, connections int) error {
+	db.SetMaxOpenConns(connections)
+	db.SetMaxIdleConns(connections)
+	return warm(connections, func() (func(), error) {
+		conn, err := db.Conn(ctx)
+		return func() { _ = conn.Close() }, err // Close returns it to the pool.
+	})
 }
 
 // SQLExec is the Exec of a database/sql transaction.
