@@ -129,3 +129,26 @@ func TestACancelledClaimDoesNotWaitForAHungStore(t *testing.T) {
 		assert.LessOrEqual(t, time.Since(start), 2*time.Second)
 	})
 }
+
+func TestEachCallHasItsFullTimeWhateverBecameOfTheLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, memory.NewDriver())
+		r.link.OnSwap(func(ctx context.Context, writes []store.Write, next faulty.Swap) ([]store.Swapped, error) {
+			deadline, _ := ctx.Deadline()
+			assert.InDelta(t, 10, time.Until(deadline).Seconds(), 0.25)
+			assert.NoError(t, ctx.Err())
+			if writes[0].ID == request("hung").Scope.ID("hung") {
+				<-ctx.Done()
+				return nil, ctx.Err()
+			}
+			time.Sleep(100 * time.Millisecond)
+			return next(ctx, writes)
+		})
+		_, err := r.Mark(t.Context(), request("hung"))
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		for i := range 200 {
+			_, err := r.Mark(t.Context(), request(fmt.Sprint(i)))
+			require.NoError(t, err)
+		}
+	})
+}

@@ -96,7 +96,6 @@ func TestBrokersAreReachedOverMutualTLS(t *testing.T) {
 			list(sh, "does not match", "--tls-cert", client.cert, "--tls-key", host.key)
 			list(sh, "holds no PEM certificate", "--tls-ca", host.key)
 
-			// Kafka's client tries a failed handshake again for some seconds.
 			for cure, flags := range map[string][]string{
 				"--tls-ca":   {"--tls", "--tls-cert", client.both},
 				"--tls-cert": {"--tls-ca", host.cert},
