@@ -66,7 +66,9 @@ func newStatements(table string) statements {
 		// Equality on an array of one can only be planned as an index lookup for each write,
 		// where plain equality would allow a join that reads the whole table.
 		"{matches}", `r.id = any (array[w.id])`,
-		"{losers}", `left join {table} r on r.id = any (array[w.id]) where w.id not in (select id from landed)`,
+		// The count is tested once, and usually spares the search.
+		"{losers}", `left join {table} r on r.id = any (array[w.id])
+			where (select count(*) from landed) < cardinality($1::uuid[]) and w.id not in (select id from landed)`,
 		"{ids}", `(select unnest($1::uuid[]) as id) w`,
 		"{writes}", `unnest($1::uuid[]) as id, unnest($2::bigint[]) as token,
 			unnest($3::bytea[]) as data, unnest($4::interval[]) as keep`,
