@@ -128,6 +128,34 @@ func TestStatementsAfterATransactionWaitForTheFile(t *testing.T) {
 	require.Equal(t, patience.Milliseconds(), selectOne[int64](t, pool, "pragma busy_timeout"))
 }
 
+func TestAPragmaInATransactionDoesNotMakeTheNextWait(t *testing.T) {
+	t.Parallel()
+	const pragma = "pragma busy_timeout = 60000"
+	_, pool := openOne(t, "select 1")
+	for name, run := range map[string]func(*sql.Tx) error{
+		"exec":  func(tx *sql.Tx) error { _, err := tx.ExecContext(t.Context(), pragma); return err },
+		"query": func(tx *sql.Tx) error { return tx.QueryRowContext(t.Context(), pragma).Scan(new(int)) },
+		"prepared": func(tx *sql.Tx) error {
+			prepared, err := tx.PrepareContext(t.Context(), pragma)
+			require.NoError(t, err)
+			defer prepared.Close()
+			return prepared.QueryRowContext(t.Context()).Scan(new(int))
+		},
+	} {
+		tx, err := pool.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		require.NoError(t, run(tx))
+		require.NoError(t, tx.Commit())
+
+		next, err := pool.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		var wait int
+		require.NoError(t, next.QueryRowContext(t.Context(), "select timeout from pragma_busy_timeout where ?", true).Scan(&wait))
+		assert.Zero(t, wait, name)
+		require.NoError(t, next.Rollback())
+	}
+}
+
 func TestCommitWaitsForTheReadersOfAnAttachedFile(t *testing.T) {
 	t.Parallel()
 	path := newPath(t)

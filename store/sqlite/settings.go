@@ -41,6 +41,14 @@ func (c *conn) set(s *setting, value int64) error {
 	return nil
 }
 
+// doubtSettings comes before a statement that may be a pragma, so that one in a write
+// transaction doesn't decide how long the next waits.
+func (c *conn) doubtSettings() {
+	if c.writing != nil {
+		c.busyTimeout.value = -1
+	}
+}
+
 // bePatient lets SQLite wait for locks, as statements outside a write transaction need.
 // It stays off from one such transaction to the next, as they wait in whileBusy.
 func (c *conn) bePatient() error {
