@@ -2,7 +2,6 @@ package memory_test
 
 import (
 	"log/slog"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/steps"
 	"github.com/semel-go/semel/store/memory"
 	"github.com/semel-go/semel/store/storetest"
 )
@@ -34,17 +34,15 @@ func open(t *testing.T, o memory.Options) (s *store.Store, advance func(time.Dur
 	return s, func(d time.Duration) { passed.Add(int64(d)) }
 }
 
-func key(i int) store.Request { return store.Request{Key: strconv.Itoa(i)} }
-
 func TestFullStoreRefusesNewKeysAndEvictsNone(t *testing.T) {
 	t.Parallel()
 	for name, o := range map[string]memory.Options{"records": {Capacity: 1}, "bytes": {MaxBytes: 10}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s, advance := open(t, o)
-			held, err := s.Claim(t.Context(), key(1))
+			held, err := s.Claim(t.Context(), steps.Key(1))
 			require.NoError(t, err)
-			_, err = s.Claim(t.Context(), key(2))
+			_, err = s.Claim(t.Context(), steps.Key(2))
 			require.ErrorIs(t, err, store.ErrFull)
 			require.ErrorContains(t, err, "Options.Capacity")
 			_, err = s.Commit(t.Context(), held.Claim, make([]byte, 1000))
@@ -54,7 +52,7 @@ func TestFullStoreRefusesNewKeysAndEvictsNone(t *testing.T) {
 			purged, err := s.Purge(t.Context())
 			require.NoError(t, err)
 			require.Zero(t, purged)
-			again, err := s.Claim(t.Context(), key(1))
+			again, err := s.Claim(t.Context(), steps.Key(1))
 			require.NoError(t, err)
 			require.Equal(t, store.Done, again.Status)
 
@@ -62,7 +60,7 @@ func TestFullStoreRefusesNewKeysAndEvictsNone(t *testing.T) {
 			purged, err = s.Purge(t.Context())
 			require.NoError(t, err)
 			require.Equal(t, 1, purged)
-			next, err := s.Claim(t.Context(), key(2))
+			next, err := s.Claim(t.Context(), steps.Key(2))
 			require.NoError(t, err)
 			assert.Equal(t, store.Acquired, next.Status)
 		})
@@ -76,7 +74,7 @@ func TestRacingWritersFillExactlyTheCapacity(t *testing.T) {
 	var wg sync.WaitGroup
 	for i := range 400 {
 		wg.Go(func() {
-			if _, err := s.Mark(t.Context(), key(i)); err == nil {
+			if _, err := s.Mark(t.Context(), steps.Key(i)); err == nil {
 				admitted.Add(1)
 			}
 		})
@@ -93,7 +91,7 @@ func TestPurgeDrainsABacklogOfManyBatches(t *testing.T) {
 		if i == each {
 			advance(time.Minute)
 		}
-		_, err := s.Mark(t.Context(), key(i))
+		_, err := s.Mark(t.Context(), steps.Key(i))
 		require.NoError(t, err)
 	}
 	advance(time.Hour - time.Minute)

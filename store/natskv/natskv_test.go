@@ -19,6 +19,7 @@ import (
 	"github.com/semel-go/semel/internal/servers"
 	"github.com/semel-go/semel/internal/testenv"
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/steps"
 	"github.com/semel-go/semel/store/storetest"
 )
 
@@ -76,27 +77,11 @@ func TestContractOnThreeReplicas(t *testing.T) {
 	runContract(t, testenv.StartNATSCluster(t).URL, 3)
 }
 
-func key(i int) store.Request { return store.Request{Key: strconv.Itoa(i)} }
-
-func claim(t *testing.T, s *store.Store, req store.Request, want store.Status) *store.Claim {
-	t.Helper()
-	answer, err := s.Claim(t.Context(), req)
-	require.NoError(t, err)
-	require.Equal(t, want, answer.Status)
-	return answer.Claim
-}
-
-func finish(t *testing.T, s *store.Store, req store.Request) {
-	t.Helper()
-	_, err := s.Commit(t.Context(), claim(t, s, req, store.Acquired), nil)
-	require.NoError(t, err)
-}
-
 func TestRenewedAndCommittedKeyExpiresAfterItsRetention(t *testing.T) {
 	t.Parallel()
 	conn, js := connect(t, testenv.NATS(t))
 	s, req := mustOpen(t, conn, Options{}), store.Request{Key: "k", Retention: 1500 * time.Millisecond}
-	held := claim(t, s, req, store.Acquired)
+	held := steps.Claim(t, s, req, store.Acquired)
 	require.NoError(t, s.Extend(t.Context(), held))
 	start := time.Now()
 	_, err := s.Commit(t.Context(), held, nil)
@@ -170,7 +155,7 @@ func TestRestartingServerNeverAnswersThatAKeyIsNew(t *testing.T) {
 	node := testenv.StartNATS(t)
 	conn, _ := connect(t, node.URL)
 	s := mustOpen(t, conn, Options{})
-	finish(t, s, key(1))
+	steps.Finish(t, s, steps.Key(1))
 
 	require.NoError(t, node.Stop())
 	var starting sync.WaitGroup
@@ -179,7 +164,7 @@ func TestRestartingServerNeverAnswersThatAKeyIsNew(t *testing.T) {
 	var answer store.Answer
 	require.Eventually(t, func() bool {
 		var err error
-		answer, err = s.Claim(t.Context(), key(1))
+		answer, err = s.Claim(t.Context(), steps.Key(1))
 		assert.False(t, store.Unmendable(err), "%v", err)
 		return err == nil
 	}, waitLimit, time.Millisecond)
@@ -208,7 +193,7 @@ func TestClaimWhoseReplyWasLostIsRecognised(t *testing.T) {
 	var answer store.Answer
 	require.Eventually(t, func() bool {
 		var err error
-		answer, err = s.Claim(t.Context(), key(1))
+		answer, err = s.Claim(t.Context(), steps.Key(1))
 		return err == nil
 	}, waitLimit, pollEvery)
 	assert.Equal(t, store.Acquired, answer.Status)
@@ -222,14 +207,14 @@ func TestFullBucketRefusesNewKeysAndKeepsTheOld(t *testing.T) {
 	stored := 0
 	for ; ; stored++ {
 		require.Less(t, stored, 100)
-		if _, err := s.Mark(t.Context(), key(stored)); err != nil {
+		if _, err := s.Mark(t.Context(), steps.Key(stored)); err != nil {
 			require.ErrorIs(t, err, store.ErrFull)
 			break
 		}
 	}
 	require.Positive(t, stored)
 	for i := range stored {
-		claim(t, s, key(i), store.Done)
+		steps.Claim(t, s, steps.Key(i), store.Done)
 	}
 }
 
@@ -238,12 +223,12 @@ func TestDeletedBucketAndClosedConnectionAreUnusable(t *testing.T) {
 	conn, js := connect(t, testenv.NATS(t))
 	s := mustOpen(t, conn, Options{})
 	require.NoError(t, js.DeleteKeyValue(t.Context(), DefaultBucket))
-	_, err := s.Claim(t.Context(), key(1))
+	_, err := s.Claim(t.Context(), steps.Key(1))
 	require.ErrorIs(t, err, store.ErrUnusable)
 	require.ErrorIs(t, err, jetstream.ErrStreamNotFound)
 
 	conn.Close()
-	_, err = s.Claim(t.Context(), key(1))
+	_, err = s.Claim(t.Context(), steps.Key(1))
 	require.ErrorIs(t, err, store.ErrUnusable)
 	require.ErrorContains(t, err, "MaxReconnects")
 }
@@ -254,24 +239,24 @@ func TestBucketFromTheKeyValueAPIWorks(t *testing.T) {
 	kv, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "own", LimitMarkerTTL: time.Hour})
 	require.NoError(t, err)
 	s := mustOpen(t, conn, Options{Bucket: "own", Domain: "hub"})
-	nameOf := func(i int) string { return bucket{}.subject(store.Scope{}.ID(key(i).Key))[len("$KV.."):] }
+	nameOf := func(i int) string { return bucket{}.subject(store.Scope{}.ID(steps.Key(i).Key))[len("$KV.."):] }
 
 	// Deleting, purging and expiry each leave a marker, which is no record.
-	finish(t, s, key(1))
+	steps.Finish(t, s, steps.Key(1))
 	require.NoError(t, kv.Delete(t.Context(), nameOf(1)))
-	finish(t, s, key(1))
+	steps.Finish(t, s, steps.Key(1))
 	require.NoError(t, kv.Purge(t.Context(), nameOf(1)))
-	finish(t, s, store.Request{Key: "1", Retention: time.Second})
+	steps.Finish(t, s, store.Request{Key: "1", Retention: time.Second})
 	require.Eventually(t, func() bool {
 		_, err := kv.Get(t.Context(), nameOf(1))
 		return err != nil
 	}, waitLimit, pollEvery)
-	finish(t, s, key(1))
+	steps.Finish(t, s, steps.Key(1))
 
 	for _, foreign := range []string{"a session", ""} {
 		revision, err := kv.PutString(t.Context(), nameOf(2), foreign)
 		require.NoError(t, err)
-		_, err = s.Claim(t.Context(), key(2))
+		_, err = s.Claim(t.Context(), steps.Key(2))
 		require.ErrorIs(t, err, store.ErrForeignData)
 		entry, err := kv.Get(t.Context(), nameOf(2))
 		require.NoError(t, err)

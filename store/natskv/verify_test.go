@@ -10,6 +10,7 @@ import (
 
 	"github.com/semel-go/semel/internal/testenv"
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/steps"
 )
 
 func TestBucketThatWouldForgetIsRefusedByName(t *testing.T) {
@@ -70,7 +71,7 @@ func TestInspectingCreatesNothing(t *testing.T) {
 	_, err = js.KeyValue(t.Context(), DefaultBucket)
 	require.ErrorIs(t, err, jetstream.ErrBucketNotFound)
 
-	finish(t, mustOpen(t, conn, Options{}), key(1))
+	steps.Finish(t, mustOpen(t, conn, Options{}), steps.Key(1))
 	stream, err := js.Stream(t.Context(), "KV_semel")
 	require.NoError(t, err)
 	before := stream.CachedInfo().State.LastSeq

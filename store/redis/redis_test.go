@@ -3,7 +3,6 @@ package redis
 import (
 	"context"
 	"log/slog"
-	"strconv"
 	"testing"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/semel-go/semel/internal/testenv"
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/steps"
 	"github.com/semel-go/semel/store/storetest"
 )
 
@@ -72,22 +72,6 @@ func TestContractOnCluster(t *testing.T) {
 	runContract(t, closeLater(t, goredis.NewClusterClient(&goredis.ClusterOptions{Addrs: cluster.Addrs})))
 }
 
-func key(i int) store.Request { return store.Request{Key: strconv.Itoa(i)} }
-
-func claim(t *testing.T, s *store.Store, req store.Request, want store.Status) *store.Claim {
-	t.Helper()
-	answer, err := s.Claim(t.Context(), req)
-	require.NoError(t, err)
-	require.Equal(t, want, answer.Status)
-	return answer.Claim
-}
-
-func finish(t *testing.T, s *store.Store, req store.Request) {
-	t.Helper()
-	_, err := s.Commit(t.Context(), claim(t, s, req, store.Acquired), nil)
-	require.NoError(t, err)
-}
-
 // awaitDone fails at once if the key is anything but done when the store answers again.
 func awaitDone(t *testing.T, s *store.Store, req store.Request) {
 	t.Helper()
@@ -105,12 +89,12 @@ func TestKeysSurviveACrash(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t, "--appendfsync", "always")
 	s, _ := open(t, connect(t, server.URL))
-	finish(t, s, key(1))
-	held := claim(t, s, key(2), store.Acquired)
+	steps.Finish(t, s, steps.Key(1))
+	held := steps.Claim(t, s, steps.Key(2), store.Acquired)
 
 	require.NoError(t, server.Kill())
 	require.NoError(t, server.Start())
-	awaitDone(t, s, key(1))
+	awaitDone(t, s, steps.Key(1))
 	_, err := s.Commit(t.Context(), held, nil)
 	require.NoError(t, err)
 }
@@ -119,14 +103,14 @@ func TestReplicatedKeysSurviveAFailover(t *testing.T) {
 	t.Parallel()
 	sentinel := testenv.StartRedisSentinel(t)
 	s, keys := open(t, failoverClient(t, sentinel.MasterName, sentinel.Addrs))
-	finish(t, s, key(1))
+	steps.Finish(t, s, steps.Key(1))
 	name, replica := keys.key(store.Scope{}.ID("1")), connect(t, sentinel.Replica.URL)
 	committed := connect(t, sentinel.Master.URL).Get(t.Context(), name).Val()
 	require.Eventually(t, func() bool { return replica.Get(t.Context(), name).Val() == committed }, waitLimit, pollEvery)
 
 	require.NoError(t, sentinel.Master.Kill())
-	awaitDone(t, s, key(1))
-	finish(t, s, key(2))
+	awaitDone(t, s, steps.Key(1))
+	steps.Finish(t, s, steps.Key(2))
 }
 
 func TestOwnWriteIsRecognisedWhenTheClientResends(t *testing.T) {
@@ -146,7 +130,7 @@ func TestOwnWriteIsRecognisedWhenTheClientResends(t *testing.T) {
 
 	var answer store.Answer
 	var err error
-	loseReplyTo(func() { answer, err = s.Claim(t.Context(), key(1)) })
+	loseReplyTo(func() { answer, err = s.Claim(t.Context(), steps.Key(1)) })
 	require.NoError(t, err)
 	require.Equal(t, store.Acquired, answer.Status)
 	assert.False(t, answer.Reclaimed)
@@ -178,7 +162,7 @@ func TestRenewalWorksWhileHandlersHoldThePool(t *testing.T) {
 	options.PoolSize = 1
 	client := closeLater(t, goredis.NewClient(options))
 	s, _ := open(t, client)
-	held := claim(t, s, key(1), store.Acquired)
+	held := steps.Claim(t, s, steps.Key(1), store.Acquired)
 
 	require.NoError(t, closeLater(t, client.Conn()).Ping(t.Context()).Err())
 	require.NoError(t, s.Extend(t.Context(), held))
@@ -188,17 +172,17 @@ func TestFullServerRefusesWritesAndStillAnswers(t *testing.T) {
 	t.Parallel()
 	client := connect(t, testenv.StartRedis(t).URL)
 	s, _ := open(t, client)
-	finish(t, s, key(1))
-	claim(t, s, key(2), store.Acquired)
+	steps.Finish(t, s, steps.Key(1))
+	steps.Claim(t, s, steps.Key(2), store.Acquired)
 
 	require.NoError(t, client.ConfigSet(t.Context(), "maxmemory", "1").Err())
-	_, err := s.Claim(t.Context(), key(3))
+	_, err := s.Claim(t.Context(), steps.Key(3))
 	require.ErrorIs(t, err, store.ErrFull)
-	claim(t, s, key(1), store.Done)
-	claim(t, s, key(2), store.Busy)
+	steps.Claim(t, s, steps.Key(1), store.Done)
+	steps.Claim(t, s, steps.Key(2), store.Busy)
 
 	require.NoError(t, client.ConfigSet(t.Context(), "maxmemory", "0").Err())
-	finish(t, s, key(3))
+	steps.Finish(t, s, steps.Key(3))
 }
 
 func TestOthersValuesAreNeverOverwritten(t *testing.T) {
@@ -215,13 +199,13 @@ func TestOthersValuesAreNeverOverwritten(t *testing.T) {
 		{[]any{"HSET", "field", "value"}, store.ErrForeignData},
 		{[]any{"SET", "sml\x02 and then a later layout"}, store.ErrNewerFormat},
 	} {
-		held := claim(t, s, key(i), store.Acquired)
+		held := steps.Claim(t, s, steps.Key(i), store.Acquired)
 		name := keys.key(held.ID())
 		require.NoError(t, client.Del(t.Context(), name).Err())
 		require.NoError(t, client.Do(t.Context(), append([]any{c.command[0], name}, c.command[1:]...)...).Err())
 		before := client.Dump(t.Context(), name).Val()
 
-		_, err := s.Claim(t.Context(), key(i))
+		_, err := s.Claim(t.Context(), steps.Key(i))
 		require.ErrorIs(t, err, c.want)
 		_, err = s.Commit(t.Context(), held, nil)
 		require.ErrorIs(t, err, c.want)
