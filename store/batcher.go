@@ -63,20 +63,20 @@ type batch struct {
 	writes []Write
 	ctx    context.Context
 	cancel context.CancelFunc
-	// made is when ctx was.
-	made time.Time
+	// limited is when ctx was created.
+	limited time.Time
 }
 
 // limitTime gives the next call its time limit. Calls in quick succession share a context,
 // since making one is much of what a call for a single write costs.
 func (s *batch) limitTime(parent context.Context) {
 	if s.ctx != nil {
-		if time.Since(s.made) < lookEvery && s.ctx.Err() == nil {
+		if time.Since(s.limited) < lookEvery && s.ctx.Err() == nil {
 			return
 		}
 		s.cancel()
 	}
-	s.made = time.Now()
+	s.limited = time.Now()
 	s.ctx, s.cancel = context.WithTimeout(parent, callTimeout)
 }
 

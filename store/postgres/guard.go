@@ -4,11 +4,10 @@ import "strings"
 
 // A guard is a held cursor whose query fails. COMMIT must run that query, and so fails too.
 // ROLLBACK drops the cursor, and then it can be neither probed nor lifted.
-type guard struct{ name, raise, probe, lift string }
+type guard struct{ raise, probe, lift string }
 
 func newGuard(name string) guard {
 	return guard{
-		name: name,
 		raise: "declare " + name + " no scroll cursor with hold for " +
 			"select current_setting('semel: a handler may not commit its transaction; return nil instead')",
 		probe: "move 0 in " + name,

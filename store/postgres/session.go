@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel-go/semel/store"
@@ -147,19 +146,6 @@ func (p pipeline) check() (sure bool, err error) {
 		return false, errEnded
 	}
 	return conn.ParameterStatus(witness) == "on", nil
-}
-
-// queueClose has a cursor closed ahead of the next statement, and reports whether it could. Unlike
-// CLOSE that passes if the cursor is gone, so it is for a transaction that is sure to be ours.
-func (p pipeline) queueClose(ctx context.Context, cursor string) bool {
-	if sure, _ := p.check(); !sure {
-		return false
-	}
-	direct, _ := p.direct(ctx)
-	if direct {
-		p.conn.PgConn().Frontend().SendClose(&pgproto3.Close{ObjectType: 'P', Name: cursor})
-	}
-	return direct
 }
 
 // direct reports whether the connection keeps one server session to itself. Behind a pooler it doesn't,

@@ -65,20 +65,6 @@ func (s *sqlSession) direct(ctx context.Context) (direct bool, err error) {
 	return direct, err
 }
 
-// liftGuard comes right before the commit. Where the transaction is known to be ours, the request
-// waits in the connection's buffer and travels with that.
-func (s *sqlSession) liftGuard(ctx context.Context) error {
-	queued := false
-	_, _ = withPgx(s.conn, func(conn *pgx.Conn) error {
-		queued = pipeline{conn}.queueClose(ctx, commitGuard.name)
-		return nil
-	})
-	if queued {
-		return nil
-	}
-	return s.run(ctx, call{sql: commitGuard.lift})
-}
-
 func (s *sqlSession) exec(ctx context.Context, statements string) error {
 	_, err := s.tx.ExecContext(ctx, statements)
 	return interpret(ctx, err)

@@ -102,7 +102,7 @@ func (d sqlDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 		sql: &d.sql, session: session, handle: tx, after: raiseCommitGuard, idleLimit: idleLimit,
 		commit: func(ctx context.Context) error {
 			defer context.AfterFunc(ctx, cancel)()
-			if err := session.liftGuard(ctx); err != nil {
+			if err := session.run(ctx, call{sql: commitGuard.lift}); err != nil {
 				return err
 			}
 			return tx.Commit()

@@ -81,7 +81,7 @@ func TestATransactionCostsTheDocumentedRoundTrips(t *testing.T) {
 	require.NoError(t, err)
 
 	assert.EqualValues(t, 2, fewestWrites(t, db.TxStore, &writes))
-	assert.EqualValues(t, 3, fewestWrites(t, onSQL, &writes))
+	assert.EqualValues(t, 4, fewestWrites(t, onSQL, &writes))
 }
 
 // fewestWrites takes the best of several transactions, as some also prepare statements or ping.
@@ -99,6 +99,25 @@ func fewestWrites[T any](t *testing.T, s *store.TxStore[T], writes *atomic.Int32
 		require.Equal(t, store.StateDone, record.State)
 	}
 	return slices.Min(counts)
+}
+
+// pgx forgets the failed statement as it commits, in an exchange that takes no stray reply.
+func TestHandlerOnDatabaseSQLRecoversWithItsLastStatement(t *testing.T) {
+	t.Parallel()
+	url := testenv.Postgres(t)
+	onSQL, err := open(t, url, Options{}).SQL(t.Context(), openSQL(t, "pgx", url))
+	require.NoError(t, err)
+	txn, err := onSQL.Begin(t.Context(), request("k"))
+	require.NoError(t, err)
+	defer txn.Rollback(t.Context())
+
+	_, err = txn.Handle().ExecContext(t.Context(), "savepoint before")
+	require.NoError(t, err)
+	_, err = txn.Handle().ExecContext(t.Context(), "select 1 / $1", 0)
+	require.ErrorContains(t, err, "division by zero")
+	_, err = txn.Handle().ExecContext(t.Context(), "rollback to before")
+	require.NoError(t, err)
+	require.NoError(t, txn.Commit(t.Context()))
 }
 
 func TestAnEndedTransactionCannotTouchTheNext(t *testing.T) {
