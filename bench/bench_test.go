@@ -117,6 +117,16 @@ func TestTheSweepGoesTwoStepsPastTheBest(t *testing.T) {
 	}
 }
 
+func TestOneLuckyRunDoesNotDecideTheSweep(t *testing.T) {
+	luck := map[int]float64{256: 220}
+	found, err := climb(64, maxWorkers, nil, func(workers int) (float64, error) {
+		defer delete(luck, workers)
+		return 1000 - 50*math.Abs(math.Log2(float64(workers)/16)) + luck[workers], nil
+	})
+	require.NoError(t, err)
+	assert.Equal(t, 16, found.workers)
+}
+
 func TestBodiesAreJSONOfTheStatedSize(t *testing.T) {
 	for _, size := range []int{100, 250, 10_000} {
 		p := newPlan(workload{messages: 100_000, lanes: 1000, bodySize: size})

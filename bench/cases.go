@@ -24,7 +24,7 @@ type benchCase struct {
 }
 
 // narrowRuns multiplies the runs of a narrow case.
-const narrowRuns = 3
+const narrowRuns = 5
 
 const (
 	headline   = "headline"

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -13,8 +14,6 @@ const (
 	maxWorkers = 2048
 	// maxConnections caps the baseline's pool. More workers than that share it.
 	maxConnections = 128
-	// ceilingRuns is few, as no ratio rests on a ceiling.
-	ceilingRuns = 3
 	// maxBacklogBytes keeps -messages from filling the disk with large bodies.
 	maxBacklogBytes = 1 << 30
 )
@@ -94,7 +93,7 @@ func (l *lab) ceiling(ctx context.Context, s side) (float64, error) {
 		}
 		s.workers = best.workers
 		var runs []sample
-		for range min(l.runs, ceilingRuns) {
+		for range l.runs {
 			figures, err := l.run(ctx, s, "")
 			if err != nil {
 				return 0, fmt.Errorf("ceiling: %w", err)
@@ -146,33 +145,46 @@ func (l *lab) sweep(ctx context.Context, s side) (sweep, error) {
 	})
 }
 
-// climb doubles and then halves the first count, each until it is two steps past the
-// best. It also tries the others.
+// climb doubles and then halves the first count, each until it is two steps past both the first
+// and the best. It also tries the others. One short run can flatter, so the best few run again.
 func climb(first, most int, others []int, rateAt func(workers int) (float64, error)) (sweep, error) {
-	s := sweep{rates: map[string]float64{}}
-	try := func(workers int) error {
+	const finalists = 3
+	var ranked []int
+	var failure error
+	rates := map[int]float64{}
+	try := func(workers int) {
+		if failure != nil {
+			return
+		}
 		rate, err := rateAt(workers)
-		if s.rates[workersName(workers)] = round(rate); round(rate) > s.rates[workersName(s.workers)] {
-			s.workers = workers
+		if earlier, again := rates[workers]; again {
+			rate = (rate + earlier) / 2
+		} else {
+			ranked = append(ranked, workers)
 		}
-		return err
+		rates[workers], failure = rate, err
+		slices.SortStableFunc(ranked, func(a, b int) int { return cmp.Compare(rates[b], rates[a]) })
 	}
-	for workers := first; workers <= most && (workers == first || workers <= 4*s.workers); workers *= 2 {
-		if err := try(workers); err != nil {
-			return s, err
-		}
+
+	try(first)
+	for workers := 2 * first; workers <= min(most, 4*ranked[0]); workers *= 2 {
+		try(workers)
 	}
-	for workers := first / 2; workers >= 1 && 4*workers >= s.workers; workers /= 2 {
-		if err := try(workers); err != nil {
-			return s, err
-		}
+	for workers := first / 2; workers >= 1 && 4*workers >= min(first, ranked[0]); workers /= 2 {
+		try(workers)
 	}
 	for _, workers := range others {
-		if err := try(workers); err != nil {
-			return s, err
-		}
+		try(workers)
 	}
-	return s, nil
+	for _, workers := range slices.Clone(ranked[:min(finalists, len(ranked))]) {
+		try(workers)
+	}
+
+	s := sweep{workers: ranked[0], rates: map[string]float64{}}
+	for workers, rate := range rates {
+		s.rates[workersName(workers)] = round(rate)
+	}
+	return s, failure
 }
 
 func workersName(workers int) string {

@@ -12,9 +12,9 @@
 // # Method
 //
 // The baselines are in internal/byhand. A sweep on a fifth of the backlog doubles
-// and halves their worker count until two steps in a row bring nothing. Then the two
-// sides run in turn, on the same backlog and servers, each time with a new consumer
-// name and an empty store. semel has its default settings unless the case says otherwise.
+// and halves their worker count until two steps in a row bring nothing, and times the best
+// three again. Then the two sides run in turn, on the same backlog and servers, each time with a
+// new consumer name and an empty store. semel has its default settings unless the case says otherwise.
 // Both sides' pools are open before the clock starts, but not semel's own connections for leases.
 //
 // The clock starts when the store is open and the consumer is set up, before it joins
@@ -54,7 +54,7 @@ func main() {
 	var o options
 	flag.StringVar(&o.cases, "case", "", "cases or groups, comma-separated, or all (default headline)")
 	flag.BoolVar(&o.list, "list", false, "list the cases and run nothing")
-	flag.IntVar(&o.runs, "runs", 5, "runs of each side; a case whose sides are close makes three times as many")
+	flag.IntVar(&o.runs, "runs", 3, "runs of each side; a case whose sides are close makes five times as many")
 	flag.IntVar(&o.messages, "messages", 0, "messages in a run, instead of each case's own number; its other sizes follow in proportion")
 	flag.StringVar(&o.only, "only", "", "with the value semel, skip the baseline and the ceiling")
 	flag.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of semel's last run to this `file`")
