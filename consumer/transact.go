@@ -79,6 +79,9 @@ func (m *txMode[T]) transact(seats []seat) *setback {
 	}
 
 	back := t.run(ctx)
+	if t.txn == nil && back.kind == interrupted {
+		return back
+	}
 	m.observe(observe.Event{Kind: observe.Transaction, Count: len(seats), Duration: time.Since(t.start), Failed: back != nil})
 	switch {
 	case back == nil:
@@ -95,10 +98,18 @@ func (t *transaction[T]) run(ctx context.Context) *setback {
 		requests[i] = t.requestFor(s.job)
 		requests[i].Lease = t.patience(s.job)
 	}
+	beginning := ctx
+	if t.cfg.Batch == 1 { // It may have to wait for its turn, which must not hold up a stop.
+		beginning = t.partitions[0].stopping
+	}
 	var err error
-	if t.txn, err = t.txs.Begin(ctx, requests...); err != nil {
+	switch t.txn, err = t.txs.Begin(beginning, requests...); {
+	case err != nil && beginning.Err() != nil:
+		return &setback{kind: interrupted}
+	case err != nil:
 		return &setback{kind: notBegun, failure: newFailure(err, t.start)}
 	}
+	t.start = time.Now()
 	defer t.txn.Rollback(ctx)
 	t.outages.Report(transactionsPart, nil)
 

@@ -284,6 +284,26 @@ func TestConsumersOfOneStoreShareItsLimitOfTransactions(t *testing.T) {
 	})
 }
 
+func TestAStopDoesNotWaitForATransactionThatHasNoTurnYet(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		db, i := r.database(), r.instance()
+		db.maxOpen = 1
+		txs := db.attach(i)
+		waiting := i.run(consumer.Config{}, consumer.Tx(txs, func(context.Context, *fakeTx, *consumer.Message) error { return nil }))
+		time.Sleep(time.Second)
+		other, err := txs.Begin(t.Context(), store.Request{Key: "has the one turn"})
+		require.NoError(t, err)
+		defer other.Rollback(t.Context())
+		r.publishLanes(1, 1)
+		time.Sleep(time.Second)
+
+		stopped := time.Now()
+		require.NoError(t, waiting.stop())
+		assert.Less(t, time.Since(stopped), time.Second)
+		assert.Equal(t, 1, r.broker.Pending())
+	})
+}
+
 func TestSharedTransactionsUseTheWholePoolOnlyWhenSlow(t *testing.T) {
 	for handlerTime, want := range map[time.Duration]int64{time.Millisecond: 4, time.Second: 15} {
 		bubble(t, func(t *testing.T, r *rig) {

@@ -14,6 +14,8 @@ type TxStore[T any] struct {
 	driver TxDriver[T]
 	// open has a token for each transaction that Begin has open.
 	open chan struct{}
+	// waiting is where a commit finds its successor. It is nil unless the driver relays.
+	waiting chan *waiter[T]
 }
 
 // A TxBackend is a *TxStore, or a driver's type that embeds one.
@@ -24,7 +26,11 @@ type TxBackend[T any] interface {
 
 // NewTx adds transactions to s. The driver must reach the same records as s.
 func NewTx[T any](s *Store, driver TxDriver[T]) *TxStore[T] {
-	return &TxStore[T]{Store: s, driver: driver, open: make(chan struct{}, max(driver.MaxOpen(), 1))}
+	txs := &TxStore[T]{Store: s, driver: driver, open: make(chan struct{}, max(driver.MaxOpen(), 1))}
+	if d, ok := driver.(relayDriver); ok && d.Relays() {
+		txs.waiting = make(chan *waiter[T])
+	}
+	return txs
 }
 
 // Transactions returns s, which makes it a [TxBackend].
@@ -43,58 +49,44 @@ func (s *TxStore[T]) Transient(err error) bool { return err != nil && s.driver.T
 //
 // The error is a [BusyError] if another transaction holds one of the keys.
 func (s *TxStore[T]) Begin(ctx context.Context, reqs ...Request) (*Txn[T], error) {
-	select {
-	case s.open <- struct{}{}:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	txn, err := s.newTxn(reqs)
+	if err == nil {
+		err = txn.awaitTurn(ctx)
 	}
-	txn, err := s.start(ctx, reqs, s.driver.Begin)
 	if err != nil {
-		<-s.open
 		return nil, err
 	}
-	txn.counted = true
-	return txn, nil
+	if txn.tx != nil {
+		return txn, nil
+	}
+	return txn.start(ctx, s.driver.Begin)
 }
 
 // Join is Begin under a savepoint in the caller's open transaction. The keys are
 // done once both the savepoint and that transaction have committed.
 func (s *TxStore[T]) Join(ctx context.Context, tx T, reqs ...Request) (*Txn[T], error) {
-	return s.start(ctx, reqs, func(ctx context.Context, _ time.Duration) (DriverTx[T], error) {
+	txn, err := s.newTxn(reqs)
+	if err != nil {
+		return nil, err
+	}
+	return txn.start(ctx, func(ctx context.Context, _ time.Duration) (DriverTx[T], error) {
 		return s.driver.Join(ctx, tx)
 	})
 }
 
-func (s *TxStore[T]) start(
-	ctx context.Context, reqs []Request, begin func(context.Context, time.Duration) (DriverTx[T], error),
-) (*Txn[T], error) {
+func (s *TxStore[T]) newTxn(reqs []Request) (*Txn[T], error) {
 	if len(reqs) == 0 {
 		return nil, ErrEmptyKey
-	}
-	if s.closed.Err() != nil {
-		return nil, errClosed
 	}
 	set, err := s.marks(reqs)
 	if err != nil {
 		return nil, err
 	}
 	txn := &Txn[T]{store: s, keySet: set, ids: make([]ID, len(reqs))}
-	var idleLimit time.Duration
 	for i, t := range set.keys {
-		txn.ids[i], idleLimit = t.claim.id, max(idleLimit, t.claim.lease)
+		txn.ids[i] = t.claim.id
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	if txn.tx, err = begin(ctx, idleLimit); err == nil {
-		if err = txn.claim(ctx); err == nil {
-			return txn, nil
-		}
-		txn.Rollback(ctx)
-	}
-	if errors.Is(err, ErrLocked) {
-		return nil, &BusyError{ID: txn.ID(0), RetryAfter: lockedWait}
-	}
-	return nil, fmt.Errorf("store: begin: %w", err)
+	return txn, nil
 }
 
 // Verify runs [TxStore.Check], and joins the errors of the checks that failed.

@@ -27,6 +27,35 @@ type Txn[T any] struct {
 
 var errTxnOver = errors.New("store: the transaction is already over")
 
+// start begins the driver's transaction and writes the keys in it. If that fails, x has ended.
+func (x *Txn[T]) start(ctx context.Context, begin func(context.Context, time.Duration) (DriverTx[T], error)) (_ *Txn[T], err error) {
+	if x.store.closed.Err() != nil {
+		x.end()
+		return nil, errClosed
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if x.tx, err = begin(ctx, x.idleLimit()); err != nil {
+		x.end()
+	} else if err = x.claim(ctx); err != nil {
+		x.Rollback(ctx)
+	}
+	switch {
+	case errors.Is(err, ErrLocked):
+		return nil, &BusyError{ID: x.ID(0), RetryAfter: lockedWait}
+	case err != nil:
+		return nil, fmt.Errorf("store: begin: %w", err)
+	}
+	return x, nil
+}
+
+func (x *Txn[T]) idleLimit() (longest time.Duration) {
+	for _, t := range x.keys {
+		longest = max(longest, t.claim.lease)
+	}
+	return longest
+}
+
 // claim writes the keys in ID order, so that two transactions can't deadlock on them.
 func (x *Txn[T]) claim(ctx context.Context) error {
 	sorted := slices.Clone(x.keys)
@@ -136,10 +165,11 @@ func (x *Txn[T]) Commit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
 	defer x.end()
-	if err := x.tx.Commit(ctx); err != nil {
+	joined := !x.counted
+	if err := x.commit(ctx); err != nil {
 		return fmt.Errorf("store: commit: %w", err)
 	}
-	if x.counted {
+	if !joined {
 		x.store.reportHealth(nil)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel-go/semel/store"
 )
@@ -12,7 +13,16 @@ import (
 // pgxDriver is the store.TxDriver for pgx.Tx.
 type pgxDriver struct {
 	*driver
-	convoys bool
+	convoys, relays bool
+}
+
+// A pgxTx is a transaction on a connection from the pool.
+type pgxTx struct {
+	transaction[pgx.Tx]
+	driver   pgxDriver
+	lent     *lent
+	pooled   *pgxpool.Conn
+	acquired time.Time
 }
 
 func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.DriverTx[pgx.Tx], error) {
@@ -20,6 +30,10 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 	if err != nil {
 		return nil, explain(err)
 	}
+	return d.transactionOn(pooled, time.Now(), idleLimit), nil
+}
+
+func (d pgxDriver) transactionOn(pooled *pgxpool.Conn, acquired time.Time, idleLimit time.Duration) *pgxTx {
 	conn := pooled.Conn()
 	h := lend(conn)
 
@@ -27,7 +41,7 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 	if d.isolation != "" {
 		begin += " isolation level " + string(d.isolation)
 	}
-	t := &transaction[pgx.Tx]{
+	return &pgxTx{driver: d, lent: h.lent, pooled: pooled, acquired: acquired, transaction: transaction[pgx.Tx]{
 		sql: &d.sql, session: h, handle: h, before: begin, idleLimit: idleLimit,
 		commit: func(ctx context.Context) error {
 			if _, err := h.check(); err != nil {
@@ -43,27 +57,18 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 			rollBack(ctx, conn)
 			pooled.Release()
 		},
-	}
-	if !d.convoys {
-		return t, nil
-	}
-	return pipelinedTx{t, h.lent}, nil
+	}}
 }
 
-// pipelinedTx is the store.PipelinedTx, for handlers that make one Exec.
-type pipelinedTx struct {
-	*transaction[pgx.Tx]
-	lent *lent
-}
-
-func (t pipelinedTx) Pipelinable() bool {
+// Pipelinable and Pipelined make it a store.PipelinedTx, for handlers that make one Exec.
+func (t *pgxTx) Pipelinable() bool {
 	l := t.lent
-	fits := l.uses <= 1 && l.uses == l.fitting
+	fits := t.driver.convoys && l.uses <= 1 && l.uses == l.fitting
 	l.uses, l.fitting = 0, 0
 	return fits
 }
 
-func (t pipelinedTx) Pipelined() (tx pgx.Tx, done func()) {
+func (t *pgxTx) Pipelined() (tx pgx.Tx, done func()) {
 	if t.lent.convoy == nil {
 		t.lent.convoy = newConvoy(t.lent.conn)
 	}

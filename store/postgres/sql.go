@@ -11,6 +11,8 @@ const (
 	swapWait = 200 * time.Millisecond
 	// rivalWait bounds the wait of a transaction for a row that another has.
 	rivalWait = 500 * time.Millisecond
+	// relayWait is rivalWait where the reply to another transaction's commit waits too.
+	relayWait = 20 * time.Millisecond
 )
 
 // settings are those under which our statements run. A plan is made once and
@@ -47,14 +49,20 @@ var (
 	borrowSettings = selectEach("set_config('semel.{name}', current_setting('{name}'), true), "+
 		"set_config('{name}', '{value}', true)", rivalWait)
 	returnSettings = selectEach("set_config('{name}', current_setting('semel.{name}'), true)", rivalWait)
+
+	// A timer could cancel the commit that a relayed insert follows, so the server bounds its wait.
+	// That takes a statement of its own, as the insert locks its table before it runs.
+	limitRelay = fmt.Sprintf("select %s, set_config('semel.lock_timeout', current_setting('lock_timeout'), true), "+
+		"set_config('lock_timeout', '%d', true)", limitIdleTime("$1"), relayWait.Milliseconds())
 )
 
 // statements is the SQL for one table.
 type statements struct {
-	insertOne, insertMany, limitIdleTimeAndInsertOne string
-	updateOne, updateMany                            string
-	read, scan, delete, purge                        string
-	probe, probed                                    string
+	insertOne, insertMany      string
+	openingInsert, relayInsert string
+	updateOne, updateMany      string
+	read, scan, delete, purge  string
+	probe, probed              string
 }
 
 func newStatements(table string) statements {
@@ -78,9 +86,14 @@ func newStatements(table string) statements {
 		return strings.ReplaceAll(strings.Join(strings.Fields(fragments.Replace(text)), " "), "{table}", table)
 	}
 
+	insertOne := sql(`{insert} values ($1::uuid, $2::bigint, clock_timestamp(), ` + expiry("$4::interval") + `, $3::bytea)
+		on conflict (id) do nothing`)
+
 	return statements{
-		insertOne: sql(`{insert} values ($1::uuid, $2::bigint, clock_timestamp(), ` + expiry("$4::interval") + `, $3::bytea)
-			on conflict (id) do nothing`),
+		insertOne: insertOne,
+
+		// If it inserts, it gives back the lock_timeout that limitRelay put aside.
+		relayInsert: insertOne + " returning set_config('lock_timeout', current_setting('semel.lock_timeout'), true)",
 
 		insertMany: sql(`with landed as (
 				{insert} select id, token, clock_timestamp(), ` + expiry("keep") + `, data from (select {writes}) w
@@ -99,7 +112,7 @@ func newStatements(table string) statements {
 			select {entry} from {ids} {losers}`),
 
 		// The usual start of a transaction, at the price of one statement.
-		limitIdleTimeAndInsertOne: sql(`{insert} values ($1::uuid, $2::bigint,
+		openingInsert: sql(`{insert} values ($1::uuid, $2::bigint,
 				case when ` + limitIdleTime("$5") + ` is not null then clock_timestamp() end, ` + expiry("$4::interval") + `, $3::bytea)
 			on conflict (id) do nothing`),
 

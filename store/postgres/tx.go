@@ -63,17 +63,21 @@ func (t *transaction[T]) open(ctx context.Context, swap []call) error {
 	if t.before != "" {
 		calls = append(calls, call{sql: t.before})
 	}
-	idleLimit := intArgument(min(t.idleLimit.Milliseconds(), math.MaxInt32))
+	idleLimit := idleArgument(t.idleLimit)
 	if one := swap[0]; direct && len(swap) == 1 && one.sql == t.sql.insertOne {
 		// Borrowing settings would cost more than the insert. It has no scan to plan, and a
 		// timer can bound its wait.
-		one.sql, one.arguments, one.timed = t.sql.limitIdleTimeAndInsertOne, append(one.arguments, idleLimit), true
+		one.sql, one.arguments, one.timed = t.sql.openingInsert, append(one.arguments, idleLimit), true
 		calls = append(calls, one)
 	} else {
 		calls = append(calls, call{sql: "select " + limitIdleTime("$1"), arguments: []argument{idleLimit}})
 		calls = append(calls, underOurSettings(swap)...)
 	}
 	return t.session.run(ctx, append(calls, t.after...)...)
+}
+
+func idleArgument(limit time.Duration) argument {
+	return intArgument(min(limit.Milliseconds(), math.MaxInt32))
 }
 
 func (t *transaction[T]) run(ctx context.Context, calls ...call) error {
@@ -103,10 +107,13 @@ func (t *transaction[T]) Commit(ctx context.Context) error {
 		return errors.New("postgres: the transaction is already over")
 	}
 	t.ended = true
-	err := spoiledBy(t.commit(ctx))
+	err := t.commit(ctx)
 	t.end(ctx, err == nil)
+	return commitFailure(err)
+}
 
-	switch {
+func commitFailure(err error) error {
+	switch err = spoiledBy(err); {
 	case err == nil, errors.Is(err, store.ErrTxSpoiled):
 		return err
 	case sqlState(err) == "":
