@@ -67,7 +67,7 @@ func Do[R any](ctx context.Context, backend Backend, call Call, work func(contex
 	return result, err
 }
 
-// A hold is the claim of one call of [Do]. That never reaches its caller, so it can be reused.
+// A hold is a claim that never reaches a caller, as that of [Do], and so can be reused.
 type hold struct {
 	claim      Claim
 	transition transition

@@ -55,7 +55,7 @@ func (x *Txn[T]) awaitTurn(ctx context.Context) error {
 func (x *Txn[T]) queue(ctx context.Context) bool {
 	w := &waiter[T]{idleLimit: x.idleLimit(), handover: make(chan DriverTx[T]), gone: make(chan struct{})}
 	defer close(w.gone)
-	if len(x.keys) == 1 {
+	if x.store.Relays() && len(x.keys) == 1 {
 		x.keys[0].propose(&w.first)
 	}
 	select {
@@ -77,7 +77,8 @@ func (x *Txn[T]) queue(ctx context.Context) bool {
 	}
 	if x.tx != nil {
 		x.keys[0].learn(&Swapped{Written: true, Entry: Entry{Revision: w.first.Token}})
-		x.Answers = []Answer{{Status: Acquired}}
+		answer, _ := x.keys[0].marked() // A write that landed has no error.
+		x.Answers = []Answer{answer}
 	}
 	return true
 }

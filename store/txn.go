@@ -165,11 +165,11 @@ func (x *Txn[T]) Commit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
 	defer x.end()
-	joined := !x.counted
+	begun := x.counted // A commit may hand the token on.
 	if err := x.commit(ctx); err != nil {
 		return fmt.Errorf("store: commit: %w", err)
 	}
-	if !joined {
+	if begun {
 		x.store.reportHealth(nil)
 	}
 	return nil

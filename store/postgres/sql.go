@@ -19,18 +19,33 @@ const (
 // kept, so it must use the index however small the table was at the time.
 func settings(lockWait time.Duration) [][2]string {
 	return [][2]string{
-		{"lock_timeout", fmt.Sprint(lockWait.Milliseconds())},
+		lockTimeout(lockWait),
 		{"enable_seqscan", "off"},
 		{"enable_bitmapscan", "off"},
 		{"plan_cache_mode", "force_generic_plan"},
 	}
 }
 
-// selectEach selects format for each setting, with its name and value as arguments.
+func lockTimeout(wait time.Duration) [2]string {
+	return [2]string{"lock_timeout", fmt.Sprint(wait.Milliseconds())}
+}
+
+// In a handler's transaction, its own settings are put aside and brought back.
+const (
+	borrowSetting = "set_config('semel.{name}', current_setting('{name}'), true), set_config('{name}', '{value}', true)"
+	returnSetting = "set_config('{name}', current_setting('semel.{name}'), true)"
+)
+
+// forSetting gives format a setting's name and value.
+func forSetting(format string, setting [2]string) string {
+	return strings.NewReplacer("{name}", setting[0], "{value}", setting[1]).Replace(format)
+}
+
+// selectEach selects format for each setting.
 func selectEach(format string, lockWait time.Duration) string {
 	var calls []string
 	for _, setting := range settings(lockWait) {
-		calls = append(calls, strings.NewReplacer("{name}", setting[0], "{value}", setting[1]).Replace(format))
+		calls = append(calls, forSetting(format, setting))
 	}
 	return "select " + strings.Join(calls, ", ")
 }
@@ -45,15 +60,12 @@ var (
 		", set_config('jit', 'off', false), set_config('default_transaction_isolation', 'read committed', false)"
 	configureLocally = selectEach("set_config('{name}', '{value}', true)", swapWait) + ", set_config('jit', 'off', true)"
 
-	// In a handler's transaction, its own settings are put aside and brought back.
-	borrowSettings = selectEach("set_config('semel.{name}', current_setting('{name}'), true), "+
-		"set_config('{name}', '{value}', true)", rivalWait)
-	returnSettings = selectEach("set_config('{name}', current_setting('semel.{name}'), true)", rivalWait)
+	borrowSettings = selectEach(borrowSetting, rivalWait)
+	returnSettings = selectEach(returnSetting, rivalWait)
 
 	// A timer could cancel the commit that a relayed insert follows, so the server bounds its wait.
 	// That takes a statement of its own, as the insert locks its table before it runs.
-	limitRelay = fmt.Sprintf("select %s, set_config('semel.lock_timeout', current_setting('lock_timeout'), true), "+
-		"set_config('lock_timeout', '%d', true)", limitIdleTime("$1"), relayWait.Milliseconds())
+	limitRelay = "select " + limitIdleTime("$1") + ", " + forSetting(borrowSetting, lockTimeout(relayWait))
 )
 
 // statements is the SQL for one table.
@@ -93,7 +105,7 @@ func newStatements(table string) statements {
 		insertOne: insertOne,
 
 		// If it inserts, it gives back the lock_timeout that limitRelay put aside.
-		relayInsert: insertOne + " returning set_config('lock_timeout', current_setting('semel.lock_timeout'), true)",
+		relayInsert: insertOne + " returning " + forSetting(returnSetting, lockTimeout(relayWait)),
 
 		insertMany: sql(`with landed as (
 				{insert} select id, token, clock_timestamp(), ` + expiry("keep") + `, data from (select {writes}) w
