@@ -62,11 +62,11 @@ linters:
             - {pkg: github.com/semel-go/semel/consumer, desc: a store knows nothing of consumers}
             - {pkg: github.com/semel-go/semel/brokers, desc: a store knows nothing of brokers}
         tooling:
-          files: [$all, "!$test", &programs "!**/{bench,cmd,examples,faults,internal/open,internal/servers,internal/testenv}/**"]
+          files: [$all, "!$test", &programs "!**/{bench,cmd,examples,faults,internal/open,internal/testing/servers,internal/testing/testenv}/**"]
           deny:
             - {pkg: github.com/semel-go/semel/internal/open, desc: it links every client library}
-            - {pkg: github.com/semel-go/semel/internal/servers, desc: it links every client library}
-            - {pkg: github.com/semel-go/semel/internal/testenv, desc: it links every client library}
+            - {pkg: github.com/semel-go/semel/internal/testing/servers, desc: it links every client library}
+            - {pkg: github.com/semel-go/semel/internal/testing/testenv, desc: it links every client library}
             - {pkg: github.com/nats-io/nats-server, desc: the server is for tests and examples}
             - {pkg: github.com/twmb/franz-go, desc: franz-go is the independent client of the tests}
         pgx:

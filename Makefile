@@ -10,7 +10,7 @@ deps: ## Install the missing servers and tools from the system's packages
 	@scripts/install-deps
 
 test: deps ## Run every test on real servers with the race detector (PKG=./store/... ARGS='-run X')
-	@go run ./internal/cmd/withservers go run ./internal/cmd/noskips -race -count=1 -parallel=16 -timeout=15m $(PKG) $(ARGS)
+	@go run ./internal/testing/withservers go run ./internal/testing/noskips -race -count=1 -parallel=16 -timeout=15m $(PKG) $(ARGS)
 
 lint: ## Run golangci-lint and go vet
 	$(GOLANGCI_LINT) run $(PKG)
@@ -20,4 +20,4 @@ faults: deps ## Run consumers under injected faults and check the ledger (ARGS='
 	@go run ./faults $(ARGS)
 
 servers: deps ## Keep the test servers running, and print the variables that name them
-	@go run ./internal/cmd/withservers
+	@go run ./internal/testing/withservers

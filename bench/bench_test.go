@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel-go/semel/bench/internal/byhand"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/semel-go/semel/bench/internal/byhand"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/internal/testing/servers"
 	"github.com/semel-go/semel/retry"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/semel-go/semel/brokers/kafka"
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/internal/pause"
-	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/internal/testing/servers"
 )
 
 // A topic is a backlog on Kafka, written and watched through a client that neither side uses.

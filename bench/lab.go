@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/internal/testing/servers"
 )
 
 const envNATS = "SEMEL_TEST_NATS"

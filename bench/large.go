@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel-go/semel/internal/pause"
-	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/internal/testing/servers"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/postgres"
 )

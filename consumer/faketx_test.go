@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/semel-go/semel/internal/faulty"
+	"github.com/semel-go/semel/internal/testing/faulty"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
 )

@@ -15,8 +15,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/faulty"
-	"github.com/semel-go/semel/internal/membroker"
+	"github.com/semel-go/semel/internal/testing/faulty"
+	"github.com/semel-go/semel/internal/testing/membroker"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
 )

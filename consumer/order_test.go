@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/faulty"
+	"github.com/semel-go/semel/internal/testing/faulty"
 	"github.com/semel-go/semel/retry"
 )
 

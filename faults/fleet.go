@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/internal/testing/servers"
 )
 
 // fleetSize is the number of instances that normally run. One more seat is for those that join.

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/internal/testing/servers"
 )
 
 // everyone stands for all instances in fault.Victim.

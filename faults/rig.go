@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/internal/testing/servers"
 )
 
 // A site holds the servers that trials share, and that no fault touches.

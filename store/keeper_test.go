@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/semel-go/semel/internal/faulty"
+	"github.com/semel-go/semel/internal/testing/faulty"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
 )

@@ -16,7 +16,7 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 
 	"github.com/semel-go/semel/brokers/kafka/internal/wire"
-	"github.com/semel-go/semel/internal/letter"
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/internal/redact"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 )
 
 // replayBytes bounds the copies that Replay holds at once.

@@ -22,8 +22,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel-go/semel/brokers/kafka"
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 	"github.com/semel-go/semel/retry"
 )
 

@@ -22,8 +22,8 @@ import (
 	kplain "github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/semel-go/semel/brokers/kafka"
-	"github.com/semel-go/semel/internal/letter"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/brokers/letter"
+	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/store"
 )
 

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"

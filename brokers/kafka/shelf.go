@@ -6,8 +6,8 @@ import (
 	"strconv"
 
 	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 )
 
 // A shelf is a consumer's dead-letter topic. A letter's key is its ID, a part's

@@ -12,8 +12,8 @@ import (
 	"log/slog"
 
 	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 	"github.com/semel-go/semel/store"
 )
 

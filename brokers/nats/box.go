@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/retry"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel-go/semel/internal/letter"
+	"github.com/semel-go/semel/brokers/letter"
 )
 
 const boxPrefix = "SEMEL_DEAD_"

@@ -8,8 +8,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )

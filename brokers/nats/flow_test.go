@@ -18,7 +18,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/nats"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
 // gate returns a handler that waits until open is called.

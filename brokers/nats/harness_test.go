@@ -14,7 +14,7 @@ import (
 	"github.com/semel-go/semel/brokers/brokertest"
 	"github.com/semel-go/semel/brokers/nats"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) {

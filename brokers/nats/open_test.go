@@ -12,7 +12,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/nats"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/store"
 )
 

@@ -3,8 +3,8 @@ package nats
 import (
 	"context"
 
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/retry"
 )

@@ -17,7 +17,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/watermill"
 	"github.com/semel-go/semel/brokers/watermill/internal/routertest"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
 // checkBroker sends each payment twice, to a handler that fails some of them once.

@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
 // notSetUp is what dlq list says once it has got through to a broker with no consumer.

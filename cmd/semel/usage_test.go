@@ -7,8 +7,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
 
-	"github.com/semel-go/semel/internal/servers"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/servers"
+	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
 func TestWrongUseFailsWithItsCure(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/membroker"
+	"github.com/semel-go/semel/internal/testing/membroker"
 	"github.com/semel-go/semel/retry"
 )
 

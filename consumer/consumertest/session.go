@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/membroker"
+	"github.com/semel-go/semel/internal/testing/membroker"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )

@@ -22,7 +22,7 @@ import (
 
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/open"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/retry"
 )
 

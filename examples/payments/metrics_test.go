@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/internal/testing/servers"
 )
 
 func TestMetricsAndReadinessAreServed(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 
 	"github.com/semel-go/semel/brokers/kafka"
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/brokers/nats"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 	"github.com/semel-go/semel/store"
 )
 

@@ -23,8 +23,8 @@ import (
 
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/open"
-	"github.com/semel-go/semel/internal/servers"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/servers"
+	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/store"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/membroker"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/membroker"
+	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/storetest"
 )

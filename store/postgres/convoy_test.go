@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
 // Enough for the engine to learn the handler's habit, and then act on it.

@@ -16,7 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/membroker"
+	"github.com/semel-go/semel/internal/testing/membroker"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )

@@ -25,7 +25,7 @@ import (
 	"github.com/semel-go/semel/brokers/watermill"
 	"github.com/semel-go/semel/brokers/watermill/internal/routertest"
 	"github.com/semel-go/semel/brokers/watermill/sqltx"
-	"github.com/semel-go/semel/internal/testenv"
+	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
 	"github.com/semel-go/semel/store/postgres"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 )
 
 func (a *app) dlqCommand() *cobra.Command {

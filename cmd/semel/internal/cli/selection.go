@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/letter"
 )
 
 var reasons = []consumer.Reason{

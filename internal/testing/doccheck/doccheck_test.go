@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var module = os.DirFS("../..")
+var module = os.DirFS("../../..")
 
 // filesEnding returns the text of each file with that extension, by its path.
 func filesEnding(t *testing.T, extension string) map[string]string {

@@ -14,7 +14,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/semel-go/semel/internal/servers"
+	"github.com/semel-go/semel/internal/testing/servers"
 )
 
 func main() {
