@@ -28,10 +28,24 @@ func (h *Health) Err() error {
 	return nil
 }
 
+// StandingBy says why a healthy instance takes no messages, or is empty.
+func (h *Health) StandingBy() string {
+	if e := h.engine.Load(); e != nil {
+		if reason := e.standBy.Load(); reason != nil {
+			return *reason
+		}
+	}
+	return ""
+}
+
 // ServeHTTP answers a readiness probe: 200, or 503 with the reason.
 func (h *Health) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	if err := h.Err(); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	if reason := h.StandingBy(); reason != "" {
+		_, _ = fmt.Fprintln(w, "ok, standing by:", reason)
 		return
 	}
 	_, _ = fmt.Fprintln(w, "ok") // The status is the answer.

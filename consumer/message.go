@@ -77,9 +77,17 @@ type Position struct {
 	// Time is the broker's timestamp. It tells apart two messages that had the
 	// same offset, before and after a stream was made again.
 	Time time.Time
+	// ID is for a broker that has no offsets: whatever it calls the message, unique in
+	// Stream and the same on every delivery. It is empty on Kafka and JetStream.
+	ID string
 }
 
-func (p Position) String() string { return fmt.Sprintf("%s/%d/%d", p.Stream, p.Partition, p.Offset) }
+func (p Position) String() string {
+	if p.ID != "" {
+		return p.Stream + "/" + p.ID
+	}
+	return fmt.Sprintf("%s/%d/%d", p.Stream, p.Partition, p.Offset)
+}
 
 // Headers are a message's headers. A name may repeat.
 type Headers []HeaderField

@@ -26,16 +26,18 @@ type partition struct {
 	abort   context.CancelCauseFunc
 
 	// These wake Room and Drain.
-	roomMade, emptied chan struct{}
+	roomMade, drained chan struct{}
+	emptied           chan struct{}
 
 	// Guarded by the engine's mutex.
 	held      load
 	wantsRoom bool
+	ended     bool
 }
 
 // Assign implements [Intake].
 func (e *engine) Assign() Partition {
-	p := &partition{engine: e, roomMade: make(chan struct{}, 1), emptied: make(chan struct{}, 1)}
+	p := &partition{engine: e, roomMade: make(chan struct{}, 1), emptied: make(chan struct{}, 1), drained: make(chan struct{})}
 	p.stopping, p.stop = context.WithCancel(e.stopping)
 	p.working, p.abort = context.WithCancelCause(context.WithoutCancel(e.stopping))
 	e.mu.Lock()
@@ -94,23 +96,46 @@ func signal(c chan struct{}) {
 	}
 }
 
+// Release implements [Partition].
+func (p *partition) Release() {
+	p.end()
+	select {
+	case <-p.drained:
+	case <-time.After(250 * time.Millisecond):
+	}
+}
+
 // Drain implements [Partition].
 func (p *partition) Drain() {
+	p.end()
+	<-p.drained
+}
+
+func (p *partition) end() {
 	e := p.engine
 	p.stop()
 	e.mu.Lock()
+	defer e.mu.Unlock()
+	if p.ended {
+		return
+	}
+	p.ended = true
 	e.flow.partitions--
 	for _, l := range e.lanes {
 		e.sweep(l, p)
 	}
-	e.mu.Unlock()
-
-	p.awaitEmpty(e.cfg.ShutdownTimeout)
-	p.abort(errShutdown)
-	p.awaitEmpty(abortGrace)
+	e.released.Go(func() {
+		defer close(p.drained)
+		p.awaitEmpty(e.cfg.Timeout, e.stopping.Done())
+		if e.stopping.Err() != nil {
+			p.awaitEmpty(e.cfg.ShutdownTimeout, nil)
+		}
+		p.abort(errShutdown)
+		p.awaitEmpty(abortGrace, nil)
+	})
 }
 
-func (p *partition) awaitEmpty(limit time.Duration) {
+func (p *partition) awaitEmpty(limit time.Duration, stop <-chan struct{}) {
 	deadline := time.After(limit)
 	for {
 		p.engine.mu.Lock()
@@ -121,6 +146,8 @@ func (p *partition) awaitEmpty(limit time.Duration) {
 		}
 		select {
 		case <-p.emptied:
+		case <-stop:
+			return
 		case <-deadline:
 			return
 		}

@@ -47,9 +47,14 @@ func open(ctx context.Context, cfg *Config, source Source, handler *Handler) (Fe
 	if err := handler.verify(ctx); err != nil {
 		return nil, fmt.Errorf("consumer: check the store: %w", err)
 	}
+	orderBy := cfg.OrderBy
+	if orderBy.is(Unordered) {
+		orderBy = nil
+	}
 	feed, err := source.Open(ctx, Subscription{
-		Name: cfg.Name, Lease: cfg.Lease, DrainTimeout: min(cfg.ShutdownTimeout, store.Forever-abortGrace) + abortGrace,
+		Name: cfg.Name, Lease: cfg.Lease, DrainTimeout: min(max(cfg.Timeout, cfg.ShutdownTimeout), store.Forever-abortGrace) + abortGrace,
 		MaxInFlight: cfg.MaxInFlight, MaxBytes: cfg.MaxBytes, DeadLetters: cfg.DeadLetter == nil, Logger: cfg.Logger,
+		OrderBy: orderBy, Store: handler.store, SharedKeys: handler.store.Shared(),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("consumer: open the source: %w", err)
@@ -79,7 +84,10 @@ type engine struct {
 	flow  flow
 
 	goroutines sync.WaitGroup
+	released   sync.WaitGroup
 	handling   atomic.Int32
+	standBy    atomic.Pointer[string]
+	backlog    atomic.Int64
 
 	positionKeyLog sync.Once
 	failureLog     rate.Sometimes
@@ -124,6 +132,7 @@ func (e *engine) run() error {
 		e.fail(err)
 	}
 	e.stop()
+	e.released.Wait()
 	if stuck := e.handling.Load(); stuck > 0 {
 		e.cfg.Logger.Warn("semel: stopped with handlers that ignore their context; each keeps its key until it returns", "handlers", stuck)
 	} else {
@@ -143,6 +152,18 @@ func (e *engine) fail(err error) {
 
 // Outage implements [Intake].
 func (e *engine) Outage(part string, err error) { e.outages.Report(part, err) }
+
+// Lost implements [Intake].
+func (e *engine) Lost(count int, err error) {
+	e.cfg.Logger.Error("semel: the broker dropped messages before they were handled", "messages", count, "error", err)
+	e.observe(observe.Event{Kind: observe.Lost, Count: count})
+}
+
+// StandBy implements [Intake].
+func (e *engine) StandBy(reason string) { e.standBy.Store(&reason) }
+
+// Backlog implements [Intake].
+func (e *engine) Backlog(messages int64) { e.backlog.Store(messages) }
 
 func (e *engine) observe(event observe.Event) {
 	if e.observed {

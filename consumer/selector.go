@@ -69,6 +69,10 @@ func ByPartition(m *Message) (string, error) {
 	return m.Position.Stream + "/" + strconv.Itoa(m.Position.Partition), nil
 }
 
+// BySubject is a [Config.OrderBy] that runs the messages of one NATS subject, or of
+// one Kafka topic, in turn.
+func BySubject(m *Message) (string, error) { return m.Topic, nil }
+
 // Unordered is a [Config.OrderBy] that lets any messages run side by side: an
 // empty ordering key puts a message in no lane.
 func Unordered(*Message) (string, error) { return "", nil }
@@ -88,11 +92,16 @@ func (s Selector) Select(m *Message) (value string, err error) {
 func (s Selector) Validate() error {
 	// Method values share their code pointer. Trying s out instead would hand a
 	// user's function a message that was never sent.
-	if reflect.ValueOf(s).Pointer() != reflect.ValueOf(refusal{}.selector).Pointer() {
+	if !s.is(refusal{}.selector) {
 		return nil
 	}
 	_, err := s(nil)
 	return err
+}
+
+// is reports whether s and other are the same function.
+func (s Selector) is(other Selector) bool {
+	return reflect.ValueOf(s).Pointer() == reflect.ValueOf(other).Pointer()
 }
 
 // A refusal stands in for a Selector that could not be made.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"log/slog"
 	"time"
+
+	"github.com/semel-go/semel/store"
 )
 
 // A Source connects [Run] to a broker. Packages brokers/kafka and brokers/nats
@@ -28,7 +30,15 @@ type Subscription struct {
 	// DeadLetters asks for the dead letters and their replay topic to be set up,
 	// and for the latter to be read. It is false when letters go elsewhere.
 	DeadLetters bool
-	Logger      *slog.Logger
+	// OrderBy is [Config.OrderBy] if that asks for an order. It is nil for the
+	// broker's default, and for [Unordered]. Call it through [Selector.Select].
+	OrderBy Selector
+	// Store holds the consumer's keys, and any lease that the Source needs of its own.
+	Store *store.Store
+	// SharedKeys reports that instances on other hosts can see the same keys. It is
+	// false for a store in memory or in a local file.
+	SharedKeys bool
+	Logger     *slog.Logger
 }
 
 // A Feed is an open subscription.
@@ -72,6 +82,15 @@ type Intake interface {
 	// up by err, or with nil that it works again. The engine logs at a bounded
 	// rate, so call it as often as is convenient.
 	Outage(part string, err error)
+	// Lost reports that the broker dropped about count messages before they were
+	// handled. The error names their positions and the cause.
+	Lost(count int, err error)
+	// StandBy reports that this instance is healthy but takes no messages, and why.
+	// An empty reason ends that.
+	StandBy(reason string)
+	// Backlog reports how many messages wait at the broker for this instance, beyond
+	// those that it has delivered. Call it every few seconds.
+	Backlog(messages int64)
 }
 
 // A Partition takes one flow of messages into the engine.
@@ -85,10 +104,16 @@ type Partition interface {
 	// the broker's order. The engine doesn't change the slices in m, and keeps them.
 	Deliver(m Message, receipt Receipt)
 
-	// Drain ends the flow. It drops the messages that haven't started, and waits
-	// for the running ones to finish and be acknowledged, or for the deadline.
-	// What is unacknowledged when it returns is the Feed's to give back. A Feed
-	// drains each partition once, and several of them concurrently.
+	// Release ends the flow, so that another instance can take it over at once. It
+	// drops the messages that haven't started, and waits a quarter of a second at most
+	// for the running ones. Those then finish by themselves, and their keys keep the
+	// next owner in order. That needs [Subscription.SharedKeys].
+	Release()
+
+	// Drain is Release that waits for the running messages. It cancels none, except at
+	// the deadline of a shutdown. What is unacknowledged when either returns is the
+	// Feed's to give back. A Feed ends each partition with one or both of them, and
+	// may end several concurrently.
 	Drain()
 }
 

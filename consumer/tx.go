@@ -135,11 +135,8 @@ func (m *txMode[T]) withdraw(t *turn) bool {
 // hire starts up to n more workers. The caller holds the queue's mutex.
 func (m *txMode[T]) hire(n int) {
 	if m.working == 0 {
-		switch m.allowed = m.mostOpen; {
-		case m.cfg.Batch > 1:
+		if m.allowed = m.mostOpen; m.cfg.Batch > 1 {
 			m.allowed = min(m.allowed, fewBatches)
-		case m.txs.Relays(): // so that each commit finds a successor waiting
-			m.allowed = min(2*m.allowed, m.cfg.Concurrency)
 		}
 	}
 	for range min(n, m.allowed-m.working) {

@@ -62,6 +62,8 @@ const (
 	Purge
 	// Paused changes the number of outages that hold the consumer up by Count.
 	Paused
+	// Lost is Count messages that the broker dropped before they were handled.
+	Lost
 )
 
 // Outcome is what became of one try at a message.

@@ -59,3 +59,16 @@ func (t *transition) marked() (Answer, error) {
 	}
 	return t.answer, t.err
 }
+
+// Rewrite replaces the result under the request's key by what change makes of it.
+func (s *Store) Rewrite(ctx context.Context, req Request, change func(old []byte) []byte) error {
+	t := &transition{claim: new(Claim), rule: func(t *transition) bool {
+		t.writing = record{state: StateDone, scope: t.claim.scope, detail: change(t.seen.detail)}
+		return true
+	}}
+	if err := s.prepare(t.claim, &req); err != nil {
+		return err
+	}
+	s.apply(ctx, s.swaps, t)
+	return t.err
+}

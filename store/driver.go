@@ -123,6 +123,13 @@ type LocalDriver interface {
 	SwapOne(Write) Swapped
 }
 
+// A HostDriver keeps its entries on this host, where no other host sees them.
+type HostDriver interface {
+	Driver
+	// OnThisHost does nothing. It marks the driver.
+	OnThisHost()
+}
+
 // A TxDriver is a driver whose swaps can be part of a transaction. T is the
 // transaction as handlers use it, such as pgx.Tx.
 type TxDriver[T any] interface {
@@ -143,6 +150,13 @@ type TxDriver[T any] interface {
 	// database's trouble: a deadlock, a serialization failure, a lost connection,
 	// a server that is starting, stopping or out of resources.
 	Transient(err error) bool
+}
+
+// A ContendedDriver is a [TxDriver] that can tell rivals from an outage.
+type ContendedDriver interface {
+	// Contended reports whether err, for which Transient holds, is a deadlock, a
+	// serialization failure or another lost race between transactions.
+	Contended(err error) bool
 }
 
 // A DriverTx is one open transaction, used by one goroutine at a time.
@@ -167,6 +181,14 @@ type DriverTx[T any] interface {
 	// Rollback ends the transaction and frees its connection, whatever state the
 	// handler left it in. After Commit it does nothing.
 	Rollback(ctx context.Context)
+}
+
+// A SharedTx is a DriverTx whose work can change it for all later work, as a role or
+// a search path does on PostgreSQL.
+type SharedTx interface {
+	// Share says, before any work, that several pieces of work will run. From then on
+	// Intact fails with [ErrTxNotShareable] after one that changed the transaction.
+	Share()
 }
 
 // A PipelinedTx is a DriverTx in which work that makes a single statement can run

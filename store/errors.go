@@ -33,6 +33,9 @@ var (
 	ErrLocked = errors.New("store: the record is locked by an open transaction")
 	// ErrTxSpoiled says that a handler left its transaction unfit to commit.
 	ErrTxSpoiled = errors.New("store: the handler spoiled its transaction")
+	// ErrTxNotShareable is a driver's report that a handler changed a setting of a shared
+	// transaction. The handler runs again in one of its own, and spends no attempt.
+	ErrTxNotShareable = errors.New("store: the handler needs a transaction of its own")
 )
 
 // A BusyError says that another holder has the key. It is never success, because

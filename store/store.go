@@ -98,6 +98,12 @@ func (s *Store) Core() *Store { return s }
 // Options returns the store's options, with the defaults filled in.
 func (s *Store) Options() Options { return s.options }
 
+// Shared reports whether processes on other hosts can see the same records.
+func (s *Store) Shared() bool {
+	_, onThisHost := s.driver.(HostDriver)
+	return s.local == nil && !onThisHost
+}
+
 // Health is how the store has been answering.
 type Health struct {
 	// Err is the error of the latest call, or nil if that succeeded or was long ago.

@@ -14,8 +14,6 @@ type TxStore[T any] struct {
 	driver TxDriver[T]
 	// open has a token for each transaction that Begin has open.
 	open chan struct{}
-	// waiting is where a commit finds its successor. It is nil unless the driver relays.
-	waiting chan *waiter[T]
 }
 
 // A TxBackend is a *TxStore, or a driver's type that embeds one.
@@ -26,11 +24,7 @@ type TxBackend[T any] interface {
 
 // NewTx adds transactions to s. The driver must reach the same records as s.
 func NewTx[T any](s *Store, driver TxDriver[T]) *TxStore[T] {
-	txs := &TxStore[T]{Store: s, driver: driver, open: make(chan struct{}, max(driver.MaxOpen(), 1))}
-	if d, ok := driver.(relayDriver); ok && d.Relays() {
-		txs.waiting = make(chan *waiter[T])
-	}
-	return txs
+	return &TxStore[T]{Store: s, driver: driver, open: make(chan struct{}, max(driver.MaxOpen(), 1))}
 }
 
 // Transactions returns s, which makes it a [TxBackend].
@@ -50,14 +44,14 @@ func (s *TxStore[T]) Transient(err error) bool { return err != nil && s.driver.T
 // The error is a [BusyError] if another transaction holds one of the keys.
 func (s *TxStore[T]) Begin(ctx context.Context, reqs ...Request) (*Txn[T], error) {
 	txn, err := s.newTxn(reqs)
-	if err == nil {
-		err = txn.awaitTurn(ctx)
-	}
 	if err != nil {
 		return nil, err
 	}
-	if txn.tx != nil {
-		return txn, nil
+	select {
+	case s.open <- struct{}{}:
+		txn.counted = true
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
 	}
 	return txn.start(ctx, s.driver.Begin)
 }

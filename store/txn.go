@@ -165,11 +165,10 @@ func (x *Txn[T]) Commit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
 	defer x.end()
-	begun := x.counted // A commit may hand the token on.
-	if err := x.commit(ctx); err != nil {
+	if err := x.tx.Commit(ctx); err != nil {
 		return fmt.Errorf("store: commit: %w", err)
 	}
-	if begun {
+	if x.counted {
 		x.store.reportHealth(nil)
 	}
 	return nil

@@ -134,3 +134,11 @@ func (p *partition) Drain() {
 		p.drained = true
 	})
 }
+
+func (*instance) Lost(int, error) {}
+
+func (*instance) StandBy(string) {}
+
+func (*instance) Backlog(int64) {}
+
+func (p *partition) Release() { p.Drain() }

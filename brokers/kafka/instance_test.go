@@ -241,3 +241,9 @@ func (c *tapped) leaveGate() {
 		c.gate = nil
 	}
 }
+
+func (*instance) Lost(int, error) {}
+func (*instance) StandBy(string)  {}
+func (*instance) Backlog(int64)   {}
+
+func (f *flow) Release() { f.Drain() }

@@ -62,3 +62,8 @@ func BenchmarkBacklog(b *testing.B) {
 	b.ResetTimer()
 	require.NoError(b, feed.Run(ctx, engine))
 }
+
+func (*instant) Release()        {}
+func (*instant) Lost(int, error) {}
+func (*instant) StandBy(string)  {}
+func (*instant) Backlog(int64)   {}

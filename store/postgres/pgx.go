@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel-go/semel/store"
 )
@@ -13,16 +12,14 @@ import (
 // pgxDriver is the store.TxDriver for pgx.Tx.
 type pgxDriver struct {
 	*driver
-	convoys, relays bool
+	convoys bool
 }
 
 // A pgxTx is a transaction on a connection from the pool.
 type pgxTx struct {
 	transaction[pgx.Tx]
-	driver   pgxDriver
-	lent     *lent
-	pooled   *pgxpool.Conn
-	acquired time.Time
+	driver pgxDriver
+	lent   *lent
 }
 
 func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.DriverTx[pgx.Tx], error) {
@@ -30,10 +27,6 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 	if err != nil {
 		return nil, explain(err)
 	}
-	return d.transactionOn(pooled, time.Now(), idleLimit), nil
-}
-
-func (d pgxDriver) transactionOn(pooled *pgxpool.Conn, acquired time.Time, idleLimit time.Duration) *pgxTx {
 	conn := pooled.Conn()
 	h := lend(conn)
 
@@ -41,7 +34,7 @@ func (d pgxDriver) transactionOn(pooled *pgxpool.Conn, acquired time.Time, idleL
 	if d.isolation != "" {
 		begin += " isolation level " + string(d.isolation)
 	}
-	return &pgxTx{driver: d, lent: h.lent, pooled: pooled, acquired: acquired, transaction: transaction[pgx.Tx]{
+	return &pgxTx{driver: d, lent: h.lent, transaction: transaction[pgx.Tx]{
 		sql: &d.sql, session: h, handle: h, before: begin, idleLimit: idleLimit,
 		commit: func(ctx context.Context) error {
 			if _, err := h.check(); err != nil {
@@ -57,7 +50,7 @@ func (d pgxDriver) transactionOn(pooled *pgxpool.Conn, acquired time.Time, idleL
 			rollBack(ctx, conn)
 			pooled.Release()
 		},
-	}}
+	}}, nil
 }
 
 // Pipelinable and Pipelined make it a store.PipelinedTx, for handlers that make one Exec.

@@ -148,7 +148,7 @@ func start(ctx context.Context, config *pgxpool.Config, opts []Options, share fu
 	}
 	d.sql = newStatements(d.table.String())
 
-	transactions := pgxDriver{driver: d, convoys: convoysSuit(config.ConnConfig), relays: relaysSuit(config)}
+	transactions := pgxDriver{driver: d, convoys: convoysSuit(config.ConnConfig)}
 	db := &DB{TxStore: store.NewTx(store.New(d, options.Store), transactions), driver: d, inspect: options.Inspect}
 	if !options.Inspect {
 		if err := db.Verify(ctx); err != nil {

@@ -11,8 +11,6 @@ const (
 	swapWait = 200 * time.Millisecond
 	// rivalWait bounds the wait of a transaction for a row that another has.
 	rivalWait = 500 * time.Millisecond
-	// relayWait is rivalWait where the reply to another transaction's commit waits too.
-	relayWait = 20 * time.Millisecond
 )
 
 // settings are those under which our statements run. A plan is made once and
@@ -62,19 +60,15 @@ var (
 
 	borrowSettings = selectEach(borrowSetting, rivalWait)
 	returnSettings = selectEach(returnSetting, rivalWait)
-
-	// A timer could cancel the commit that a relayed insert follows, so the server bounds its wait.
-	// That takes a statement of its own, as the insert locks its table before it runs.
-	limitRelay = "select " + limitIdleTime("$1") + ", " + forSetting(borrowSetting, lockTimeout(relayWait))
 )
 
 // statements is the SQL for one table.
 type statements struct {
-	insertOne, insertMany      string
-	openingInsert, relayInsert string
-	updateOne, updateMany      string
-	read, scan, delete, purge  string
-	probe, probed              string
+	insertOne, insertMany     string
+	openingInsert             string
+	updateOne, updateMany     string
+	read, scan, delete, purge string
+	probe, probed             string
 }
 
 func newStatements(table string) statements {
@@ -103,9 +97,6 @@ func newStatements(table string) statements {
 
 	return statements{
 		insertOne: insertOne,
-
-		// If it inserts, it gives back the lock_timeout that limitRelay put aside.
-		relayInsert: insertOne + " returning " + forSetting(returnSetting, lockTimeout(relayWait)),
 
 		insertMany: sql(`with landed as (
 				{insert} select id, token, clock_timestamp(), ` + expiry("keep") + `, data from (select {writes}) w

@@ -198,3 +198,6 @@ func (d *driver) Verify(ctx context.Context) []store.Finding {
 func (d *driver) Close() error {
 	return errors.Join(d.shared.Close(), d.readers.Close(), d.writer.Close())
 }
+
+// OnThisHost makes it a store.HostDriver.
+func (*driver) OnThisHost() {}
