@@ -26,7 +26,10 @@ const topicPrefix = "semel.note."
 // IsNote reports whether a record in that scope is a note, and so no message's key.
 func IsNote(scope store.Scope) bool { return strings.HasPrefix(scope.Topic, topicPrefix) }
 
-func (n Note) scope() store.Scope { return store.Scope{Name: n.Consumer, Topic: topicPrefix + n.Kind} }
+// Topic returns the topic in the scope of every note of that kind.
+func Topic(kind string) string { return topicPrefix + kind }
+
+func (n Note) scope() store.Scope { return store.Scope{Name: n.Consumer, Topic: Topic(n.Kind)} }
 
 // Read returns the value, which is empty if there is none.
 func (n Note) Read(ctx context.Context) ([]byte, error) {
