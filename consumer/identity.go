@@ -25,6 +25,9 @@ type Identity struct {
 	// Tenant divides that space further.
 	Tenant      Selector
 	Fingerprint store.Fingerprinting
+	// NoRecordKeys is for a framework that doesn't show Kafka's record key. Its
+	// fingerprints are then not compared with those that include one.
+	NoRecordKeys bool
 }
 
 // Validate reports a malformed selector or path.
@@ -35,7 +38,38 @@ func (id *Identity) Validate() error {
 // Of returns a request with the scope, key and fingerprint of m, and says where
 // the key came from. A Key that a replay has set on m is kept. The error wraps
 // [ErrNoKey], and would be the same on every delivery.
+//
+// A tombstone has no body to read. If a selector other than [Header] fails on one,
+// its position is its key and its topic is its scope.
 func (id *Identity) Of(m *Message) (store.Request, observe.KeyOrigin, error) {
+	req, origin, err := id.selected(m)
+	if err != nil && lacksOnlyABody(m, err) {
+		req = store.Request{Scope: store.Scope{Name: id.Name, Topic: m.Topic}, Key: positionKey(m.Position)}
+		origin, err = observe.KeyPosition, nil
+		if m.Key != "" {
+			req.Key, origin = m.Key, observe.KeyReplay
+		}
+	}
+	if err == nil {
+		req.Fingerprint = id.FingerprintOf(m)
+	}
+	return req, origin, err
+}
+
+func lacksOnlyABody(m *Message, err error) bool {
+	_, lacksHeader := errors.AsType[headerError](err)
+	return m.Tombstone() && m.Position != (Position{}) && !lacksHeader
+}
+
+// FingerprintOf returns the fingerprint of m's body and record key, and of the
+// headers that say what a CloudEvent is.
+func (id *Identity) FingerprintOf(m *Message) store.Fingerprint {
+	return id.Fingerprint.Message(store.Payload{
+		Topic: m.Topic, Headers: &m.Headers, RecordKey: m.RecordKey, Body: m.Body, NoRecordKeys: id.NoRecordKeys,
+	})
+}
+
+func (id *Identity) selected(m *Message) (store.Request, observe.KeyOrigin, error) {
 	key, origin, err := id.key(m)
 	if err != nil {
 		return unidentified("key", err)
@@ -51,7 +85,7 @@ func (id *Identity) Of(m *Message) (store.Request, observe.KeyOrigin, error) {
 			return unidentified("tenant", err)
 		}
 	}
-	return store.Request{Scope: scope, Key: key, Fingerprint: id.Fingerprint.Record(m.RecordKey, m.Body)}, origin, nil
+	return store.Request{Scope: scope, Key: key}, origin, nil
 }
 
 func (id *Identity) key(m *Message) (string, observe.KeyOrigin, error) {

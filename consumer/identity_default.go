@@ -82,8 +82,11 @@ func defaultKey(m *Message) (string, observe.KeyOrigin, error) {
 }
 
 // positionKey includes the timestamp, because a stream that is made again reuses
-// its offsets.
+// its offsets. An ID needs no such help.
 func positionKey(p Position) string {
+	if p.ID != "" {
+		return composite(p.Stream, p.ID)
+	}
 	key := append(make([]byte, 0, 128), p.Stream...)
 	key = strconv.AppendInt(append(key, '/'), int64(p.Partition), 10)
 	key = strconv.AppendInt(append(key, '/'), p.Offset, 10)

@@ -66,6 +66,33 @@ func TestAReusedOffsetIsANewKey(t *testing.T) {
 	assert.NotEqual(t, requestOf(t, consumer.Identity{}, sentMessage("")).Key, requestOf(t, consumer.Identity{}, later).Key)
 }
 
+func TestAPositionWithAnIDIsKeyedByThatAlone(t *testing.T) {
+	m := sentMessage("")
+	m.Position.ID = "m|1"
+	assert.Equal(t, `payments|m\|1`, requestOf(t, consumer.Identity{}, m).Key)
+}
+
+func TestATombstoneThatASelectorCannotReadIsKeyedByItsPosition(t *testing.T) {
+	tombstone := sentMessage("", "Idempotency-Key=k")
+	tombstone.Body = nil
+	for name, identity := range map[string]consumer.Identity{
+		"key":    {Key: consumer.Field("source.lsn")},
+		"scope":  {Scope: consumer.Field("source.table")},
+		"tenant": {Tenant: func(m *consumer.Message) (string, error) { return string(m.Body[:4]), nil }},
+	} {
+		req := requestOf(t, identity, tombstone)
+		assert.Equal(t, "payments/3/41@1700000000000000005", req.Key, name)
+		assert.Equal(t, store.Scope{Topic: "payments"}, req.Scope, name)
+		assert.Equal(t, identity.FingerprintOf(tombstone), req.Fingerprint, name)
+
+		_, _, err := identity.Of(&consumer.Message{Position: tombstone.Position})
+		assert.ErrorIs(t, err, consumer.ErrNoKey, "an empty message is no tombstone")
+	}
+	assert.Equal(t, "k", requestOf(t, consumer.Identity{}, tombstone).Key)
+	_, _, err := (&consumer.Identity{Tenant: consumer.Header("org")}).Of(tombstone)
+	assert.ErrorIs(t, err, consumer.ErrNoKey, "a tombstone can have headers")
+}
+
 func TestAReplayKeepsItsNewKey(t *testing.T) {
 	m := sentMessage("not JSON")
 	m.Key = "given"

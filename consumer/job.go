@@ -49,7 +49,7 @@ func (e *engine) newJob(m Message, receipt Receipt, p *partition) *job {
 		e.requestFor(j)
 	}
 
-	if j.origin == observe.KeyPosition {
+	if j.origin == observe.KeyPosition && !j.msg.Tombstone() {
 		e.positionKeyLog.Do(func() {
 			e.cfg.Logger.Warn("semel: a message has no key, so its position serves as one, which catches a redelivery "+
 				"but not a producer's resend; send an Idempotency-Key header, or set Config.Key", "position", j.msg.Position.String())
@@ -65,7 +65,7 @@ const smallBody = 1024
 // a lane needs it, so that they are read on all cores and not one by one as they arrive.
 func (e *engine) requestFor(j *job) store.Request {
 	if j.request.Fingerprint.Settings == 0 {
-		j.request.Fingerprint = e.cfg.Fingerprint.Record(j.msg.RecordKey, j.msg.Body)
+		j.request.Fingerprint = e.cfg.identity().FingerprintOf(&j.msg)
 	}
 	return j.request
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/semel-go/semel/internal/canon"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )
@@ -42,20 +43,34 @@ type Message struct {
 	Reclaimed bool
 }
 
-// JSON decodes the body into v. Its error is permanent: returned from a handler,
-// it makes the message a dead letter at once.
+// JSON decodes the body into v, as encoding/json does. It refuses a body that isn't
+// UTF-8 or has half of a surrogate pair, where that would make two IDs into one.
+// Its error is permanent: returned from a handler, it makes the message a dead
+// letter at once.
 func (m *Message) JSON(v any) error {
-	if err := json.Unmarshal(bytes.TrimPrefix(m.Body, []byte("\uFEFF")), v); err != nil {
+	err := canon.CheckText(m.Body)
+	if err == nil {
+		err = json.Unmarshal(bytes.TrimPrefix(m.Body, []byte("\uFEFF")), v)
+	}
+	if err != nil {
 		return retry.Permanent(fmt.Errorf("consumer: decode the body: %w", err))
 	}
 	return nil
 }
 
-// Size is the number of bytes that the message counts for in [Config.MaxBytes].
+// Tombstone reports whether m is a Kafka record with a key and no value, which
+// says that the entity was deleted.
+func (m *Message) Tombstone() bool { return m.Body == nil && m.RecordKey != nil }
+
+// headerOverhead is the memory that a [HeaderField] takes beside its text.
+const headerOverhead = 40
+
+// Size is the number of bytes that the message counts for in [Config.MaxBytes]:
+// its topic, body, record key and headers, with 40 more for each header.
 func (m *Message) Size() int {
-	size := len(m.Topic) + len(m.Body) + len(m.RecordKey)
+	size := len(m.Topic) + len(m.Body) + len(m.RecordKey) + len(m.Position.ID)
 	for _, h := range m.Headers {
-		size += len(h.Name) + len(h.Value)
+		size += headerOverhead + len(h.Name) + len(h.Value)
 	}
 	return size
 }

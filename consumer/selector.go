@@ -29,7 +29,7 @@ func Header(name string) Selector {
 			}
 		}
 		if found.value == "" {
-			return "", fmt.Errorf("the header %q is missing or empty", name)
+			return "", headerError{name, "is missing or empty"}
 		}
 		return found.get(name)
 	}
@@ -109,6 +109,11 @@ type refusal struct{ err error }
 
 func (r refusal) selector(*Message) (string, error) { return "", r.err }
 
+// A headerError is a failure that has nothing to do with the body.
+type headerError struct{ name, problem string }
+
+func (e headerError) Error() string { return fmt.Sprintf("the header %q %s", e.name, e.problem) }
+
 // A headerValue gathers the values that a message has for one header.
 type headerValue struct {
 	value    string
@@ -125,7 +130,7 @@ func (h *headerValue) add(value string) {
 
 func (h *headerValue) get(name string) (string, error) {
 	if h.conflict {
-		return "", fmt.Errorf("the header %q is ambiguous, as it repeats with another value", name)
+		return "", headerError{name, "is ambiguous, as it repeats with another value"}
 	}
 	return h.value, nil
 }

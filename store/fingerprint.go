@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -8,26 +9,16 @@ import (
 	"github.com/semel-go/semel/internal/canon"
 )
 
-// A Fingerprint tells whether two payloads under one key are the same. The zero
-// value is absent, and matches every other.
-type Fingerprint struct {
-	// Settings identifies how Sum was made. It is zero for an absent fingerprint.
-	Settings uint32
-	Sum      [32]byte
-}
-
-// Matches reports whether the payloads may be the same. Fingerprints that were
-// made under different settings always match, so changing a setting is safe.
-func (f Fingerprint) Matches(other Fingerprint) bool {
-	return f.Settings == 0 || f.Settings != other.Settings || f.Sum == other.Sum
-}
+// A Fingerprint tells whether two payloads under one key are the same: see its
+// Matches method. The zero value is absent, and matches every other.
+type Fingerprint = canon.Fingerprint
 
 // Fingerprinting says how to make a [Fingerprint]. The zero value takes the
 // whole payload.
 //
 // JSON counts by its meaning: member order, spacing and escapes don't matter, and
-// numbers match only if their exact values do. Of a structured CloudEvent, only
-// the type, subject and data count. Anything else counts byte for byte.
+// numbers match only if their exact values do. Of a CloudEvent, only the type,
+// subject and data count. Anything else counts byte for byte.
 //
 // Nothing in a payload changes the settings, not even whether it comes as bytes or
 // as a Go value. Record counts as another setting, because it sees a record key
@@ -39,10 +30,15 @@ type Fingerprinting struct {
 	// Ignore lists the parts of a JSON payload that may differ in a resend, as
 	// paths such as "sent_at", "meta.trace" or "items.*.etag".
 	Ignore []string
+	// Normalize is for an encoding in which one value has many forms, such as protobuf.
+	Normalize Normalizer
 }
 
-// Validate reports a malformed path in Ignore.
+// Validate reports a malformed path in Ignore, or half a Normalizer.
 func (f Fingerprinting) Validate() error {
+	if (f.Normalize.Name == "") != (f.Normalize.Func == nil) {
+		return errors.New("store: Fingerprinting.Normalize needs both a Name and a Func")
+	}
 	for _, path := range f.Ignore {
 		if err := canon.CheckPattern(path); err != nil {
 			return fmt.Errorf("store: Fingerprinting.Ignore: %w", err)
@@ -52,11 +48,30 @@ func (f Fingerprinting) Validate() error {
 }
 
 // Bytes returns the fingerprint of a payload as it was sent.
-func (f Fingerprinting) Bytes(payload []byte) Fingerprint { return f.make(methodPayload, nil, payload) }
+func (f Fingerprinting) Bytes(payload []byte) Fingerprint {
+	return f.ofBody(&Payload{Body: payload, NoRecordKeys: true})
+}
 
 // Record returns the fingerprint of a message's body and its record key, if any.
 func (f Fingerprinting) Record(recordKey, body []byte) Fingerprint {
-	return f.make(methodRecord, recordKey, body)
+	return f.ofBody(&Payload{RecordKey: recordKey, Body: body})
+}
+
+// Message is Record, or Bytes, for a message with headers. A CloudEvent has the
+// same fingerprint whether it is sent in binary or in structured mode.
+func (f Fingerprinting) Message(p Payload) Fingerprint {
+	body := f.ofBody(&p)
+	if f.Off {
+		return body
+	}
+	ignore := f.Ignore
+	event, found := binaryEvent(p)
+	if found {
+		ignore = canon.InData(ignore)
+	} else if event, found = canon.EncodedEvent(p.Body); !found {
+		return body
+	}
+	return canon.OfEvent(body, canon.Sum(p.RecordKey, event.Structured(), ignore))
 }
 
 // Value returns the fingerprint of v as encoding/json writes it, so unexported
@@ -72,33 +87,31 @@ func (f Fingerprinting) Value(v any) (Fingerprint, error) {
 	return f.Bytes(payload), nil
 }
 
-// A method is the low bits of [Fingerprint.Settings]. A change to what a method
-// hashes takes a new number, so that stored fingerprints go on matching.
-type method uint32
-
-const (
-	methodPayload method = iota + 1
-	methodRecord
-
-	methodBits = 4
-)
-
-func (f Fingerprinting) make(how method, recordKey, payload []byte) Fingerprint {
+// ofBody leaves the normalized body in p.
+func (f Fingerprinting) ofBody(p *Payload) Fingerprint {
 	if f.Off {
 		return Fingerprint{}
 	}
+	how := canon.MethodRecord
+	if p.NoRecordKeys {
+		how, p.RecordKey = canon.MethodPayload, nil
+	}
 	// A sum, so that neither the order of the paths nor a repeat is a new setting.
-	var paths uint32
+	var settings uint32
 	for i, path := range f.Ignore {
 		if !slices.Contains(f.Ignore[:i], path) {
-			paths += hashPath(path)
+			settings += hashSetting(path)
 		}
 	}
-	return Fingerprint{Settings: paths<<methodBits | uint32(how), Sum: canon.Sum(recordKey, payload, f.Ignore)}
+	if f.Normalize.Func != nil {
+		settings += hashSetting("." + f.Normalize.Name) // No path starts with a dot.
+		p.Body = f.Normalize.apply(*p)
+	}
+	return Fingerprint{Settings: settings<<canon.MethodBits | uint32(how), Sum: canon.Sum(p.RecordKey, p.Body, f.Ignore)}
 }
 
-func hashPath(path string) uint32 {
+func hashSetting(setting string) uint32 {
 	h := fnv.New32a()
-	h.Write([]byte(path))
+	h.Write([]byte(setting))
 	return h.Sum32()
 }

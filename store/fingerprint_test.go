@@ -127,3 +127,26 @@ func TestAPartThatJSONCannotHoldIsNamed(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestANormalizerDecidesWhatIsCompared(t *testing.T) {
+	skipSchemaID := func(p store.Payload) ([]byte, error) {
+		if p.Body[0] != 0 {
+			return nil, errors.New("no magic byte")
+		}
+		return p.Body[5:], nil
+	}
+	f := store.Fingerprinting{Normalize: store.Normalizer{Name: "v1", Func: skipSchemaID}}
+	require.NoError(t, f.Validate())
+	of := func(body string) store.Fingerprint { return f.Message(store.Payload{Body: []byte(body)}) }
+	first := of("\x00\x00\x00\x00\x01abc")
+	assert.True(t, first.Matches(of("\x00\x00\x00\x00\x02abc")))
+	assert.False(t, first.Matches(of("\x00\x00\x00\x00\x01abd")))
+	assert.False(t, of("x").Matches(of("y")), "an error leaves the body to count")
+	assert.False(t, of("\x00x").Matches(of("\x00y")), "so does a panic")
+
+	assert.True(t, first.Matches(store.Fingerprinting{}.Record(nil, []byte("other"))), "it is a setting")
+	f.Normalize.Name = "v2"
+	assert.True(t, first.Matches(of("other")), "and so is its name")
+	f.Normalize.Name = ""
+	assert.ErrorContains(t, f.Validate(), "a Name and a Func")
+}

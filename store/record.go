@@ -136,7 +136,7 @@ func decodeRecord(data []byte) (record, error) {
 		r.lease = time.Duration(min(in.number(), uint64(Forever)))
 	}
 	if flags&flagFingerprint != 0 {
-		r.fingerprint = Fingerprint{binary.BigEndian.Uint32(in.fixed(4)), [32]byte(in.fixed(32))}
+		r.fingerprint = Fingerprint{Settings: binary.BigEndian.Uint32(in.fixed(4)), Sum: [32]byte(in.fixed(32))}
 	}
 	if flags&flagHistory != 0 {
 		r.abandoned, r.abandonedAlone = in.number(), in.number()

@@ -13,7 +13,7 @@ import (
 // goldenRecords pins format 1. Every later release must read these bytes.
 func goldenRecords() map[string]record {
 	const fence = 1_800_000_000_000_000
-	scope, fingerprint := Scope{"billing", "payments", "acme"}, Fingerprint{7, [32]byte{1, 2, 3}}
+	scope, fingerprint := Scope{"billing", "payments", "acme"}, Fingerprint{Settings: 7, Sum: [32]byte{1, 2, 3}}
 	return map[string]record{
 		"a5530101078080e2c4f2a299030000000000001122000000000000334480d88ee16f0000000701020300000000000000000000000000000000000000000000000000000000000201000762696c6c696e67087061796d656e74730461636d6506686f73743a37": {
 			state: StateClaimed, alone: true, fence: fence, holder: 0x1122, token: 0x3344, lease: 30 * time.Second,

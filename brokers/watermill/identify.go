@@ -33,9 +33,7 @@ func (i *identifier) identify(d *delivery) error {
 	ctx := msg.Context()
 	identity := i.identity(message.HandlerNameFromCtx(ctx))
 	view.Topic, view.Body = message.SubscribeTopicFromCtx(ctx), msg.Payload
-	if config.KeyFactory == nil || config.Scope != nil || config.Tenant != nil {
-		view.Headers = appendHeaders(view.Headers, msg)
-	}
+	view.Headers = appendHeaders(view.Headers, msg)
 
 	var req store.Request
 	err := i.applyKeyFactory(msg, view)
@@ -53,7 +51,7 @@ func (i *identifier) identify(d *delivery) error {
 	call.Origin.System, call.Origin.Destination, call.Origin.Headers = "watermill", view.Topic, msg.Metadata
 	if call.Fingerprint.Off = config.Fingerprint.Off; !call.Fingerprint.Off {
 		// Taken now, because the handler may change the payload before a second try.
-		call.Payload = config.Fingerprint.Bytes(msg.Payload)
+		call.Payload = req.Fingerprint
 	}
 	return nil
 }
@@ -63,7 +61,7 @@ func (i *identifier) identity(handler string) *consumer.Identity {
 	if named == nil || named.handler != handler {
 		c := i.config
 		named = &namedIdentity{handler, consumer.Identity{
-			Name: c.Name, Key: c.Key, Scope: c.Scope, Tenant: c.Tenant, Fingerprint: store.Fingerprinting{Off: true},
+			Name: c.Name, Key: c.Key, Scope: c.Scope, Tenant: c.Tenant, Fingerprint: c.Fingerprint, NoRecordKeys: true,
 		}}
 		if handler != "" {
 			named.Name += nameSeparator + handler

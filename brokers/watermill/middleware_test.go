@@ -229,3 +229,35 @@ func TestAWrongConfigIsRefusedAtStart(t *testing.T) {
 		assert.PanicsWithError(t, config.Validate().Error(), func() { watermill.Middleware(newStore(t), config) })
 	}
 }
+
+func TestABinaryCloudEventOfAnotherTypeIsAMismatch(t *testing.T) {
+	byRef := watermill.Config{Name: "billing", KeyFactory: middleware.NewMessageHasherFromMetadataField("ce_id")}
+	for _, config := range []watermill.Config{billing, byRef} {
+		charge := new(counter)
+		handle := watermill.Middleware(newStore(t), config)(charge.handle)
+		event := func(eventType string) *message.Message {
+			msg := payment("")
+			msg.Metadata = message.Metadata{"ce_source": "/shop", "ce_id": "1", "ce_type": eventType}
+			return msg
+		}
+		mustHandle(t, handle, event("paid"))
+		structured := event("")
+		structured.Payload = []byte(`{"specversion":"1.0","source":"/shop","id":"1","type":"paid","data":{"cents":100}}`)
+		mustHandle(t, handle, structured)
+		_, err := handle(event("refunded"))
+		assert.ErrorIs(t, err, store.ErrMismatch)
+		assert.EqualValues(t, 1, charge.runs.Load())
+	}
+}
+
+func TestAKeyFromAnEarlierReleaseIsStillChecked(t *testing.T) {
+	s := newStore(t)
+	_, err := s.Mark(t.Context(), store.Request{
+		Scope: store.Scope{Name: "billing"}, Key: "p1", Fingerprint: store.Fingerprinting{}.Bytes(payment("p1").Payload),
+	})
+	require.NoError(t, err)
+	handle := watermill.Middleware(s, billing)(nil)
+	mustHandle(t, handle, payment("p1"))
+	_, err = handle(message.NewMessage("p1", []byte("{}")))
+	assert.ErrorIs(t, err, store.ErrMismatch)
+}

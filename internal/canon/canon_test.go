@@ -236,3 +236,17 @@ func FuzzLookup(f *testing.F) {
 		}
 	})
 }
+
+func FuzzEvent(f *testing.F) {
+	f.Add("paid", "a\"\xff", []byte(`{"a":"\ud800"}`))
+	f.Add("", "", []byte("\x00\\"))
+	f.Fuzz(func(t *testing.T, eventType, subject string, data []byte) {
+		_ = CheckText(data)
+		_, _ = EncodedEvent(data)
+		doc := Event{eventType, subject, data}.Structured()
+		require.True(t, IsEventOfType(doc, eventType))
+		if event, encoded := EncodedEvent(doc); encoded {
+			require.Equal(t, Event{eventType, subject, data}, event)
+		}
+	})
+}

@@ -1,8 +1,11 @@
 package canon
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
+	"fmt"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -65,4 +68,24 @@ func codeUnit(src []byte) (rune, bool) {
 		return 0, false
 	}
 	return rune(binary.BigEndian.Uint16(unit[:])), true
+}
+
+// CheckText reports text in a JSON document that encoding/json would replace with
+// U+FFFD, which makes different values equal.
+func CheckText(document []byte) error {
+	if !utf8.Valid(document) {
+		return errors.New("it isn't UTF-8")
+	}
+	for rest := document; ; {
+		at := bytes.IndexByte(rest, '\\')
+		if at < 0 {
+			return nil
+		}
+		var space [utf8.UTFMax]byte
+		text, size := appendEscape(space[:0], rest[at:])
+		if !utf8.Valid(text) {
+			return fmt.Errorf("%s is half of a surrogate pair", rest[at:at+size])
+		}
+		rest = rest[at+max(size, 1):]
+	}
 }
