@@ -24,8 +24,10 @@ var ErrUnreadable = errors.New("unreadable dead letter")
 var ErrNotSetUp = errors.New("it has no dead letters set up here: check the name and the broker, or start the consumer once")
 
 const (
-	magic   = "semel"
-	version = 1
+	magic = "semel"
+	// versionWithID has [consumer.Position.ID] after the verdict. Only a message with
+	// one is written so, which leaves all other records readable by older releases.
+	firstVersion, versionWithID = 1, 2
 )
 
 // kind keeps a letter from being taken for a replay, which owns other parts.
@@ -45,6 +47,10 @@ type index struct {
 // appendVerdict writes all of a letter that is small whatever the message.
 func appendVerdict(b []byte, k kind, l *consumer.Letter) []byte {
 	m := &l.Message
+	version := byte(firstVersion)
+	if m.Position.ID != "" {
+		version = versionWithID
+	}
 	b = append(append(b, magic...), version, byte(k))
 	b = appendText(appendText(b, l.ID), l.Consumer)
 	b = appendText(appendText(b, l.Reason), l.Error)
@@ -52,7 +58,11 @@ func appendVerdict(b []byte, k kind, l *consumer.Letter) []byte {
 	b = appendText(b, m.Position.Stream)
 	b = appendInt(appendInt(b, m.Position.Partition), m.Position.Offset)
 	b = appendInt(appendTime(b, m.Position.Time), m.Replays)
-	return append(appendBool(b, l.Rekeyed), m.ID[:]...)
+	b = append(appendBool(b, l.Rekeyed), m.ID[:]...)
+	if version == versionWithID {
+		b = appendText(b, m.Position.ID)
+	}
+	return b
 }
 
 func appendIndex(b []byte, x index) []byte {
@@ -81,9 +91,9 @@ func appendOriginal(b []byte, m *consumer.Message) []byte {
 func decode(k kind, record []byte) (*consumer.Letter, index, error) {
 	rest, ours := bytes.CutPrefix(record, []byte(magic))
 	switch {
-	case ours && len(rest) > 0 && rest[0] > version:
+	case ours && len(rest) > 0 && rest[0] > versionWithID:
 		return nil, index{}, fmt.Errorf("%w: format %d: %w", ErrUnreadable, rest[0], store.ErrNewerFormat)
-	case !ours || !bytes.HasPrefix(rest, []byte{version, byte(k)}):
+	case !ours || len(rest) < 2 || rest[0] < firstVersion || kind(rest[1]) != k:
 		return nil, index{}, fmt.Errorf("%w: semel did not write it here", ErrUnreadable)
 	}
 
@@ -96,6 +106,9 @@ func decode(k kind, record []byte) (*consumer.Letter, index, error) {
 	m.Position = consumer.Position{Stream: r.text(), Partition: int(r.int()), Offset: r.int(), Time: r.time()}
 	m.Replays, l.Rekeyed = int(r.int()), r.bool()
 	copy(m.ID[:], r.take(len(m.ID)))
+	if rest[0] == versionWithID {
+		m.Position.ID = r.text()
+	}
 	if !IsID(l.ID) {
 		r.fail()
 	}

@@ -146,9 +146,29 @@ func TestCutOrNewerRecordsAreUnreadable(t *testing.T) {
 		_, _, err := letter.Decode(t.Context(), nil, record[:size])
 		require.ErrorIs(t, err, letter.ErrUnreadable, "cut to %d bytes", size)
 	}
-	record[len("semel")]++
+	record[len("semel")] = 3
 	_, _, err = letter.Decode(t.Context(), nil, record)
 	assert.ErrorIs(t, err, store.ErrNewerFormat)
+}
+
+func TestAPositionsIDSurvivesInALetterAndItsReplay(t *testing.T) {
+	for _, want := range []*consumer.Letter{sample(), large()} {
+		b := newBroker()
+		want.Message.Position.ID = "m-\xff"
+		record, err := letter.Encode(t.Context(), b, want, 300)
+		require.NoError(t, err)
+		assert.Equal(t, "semel\x02L", string(record[:7]))
+		assert.Contains(t, string(record), "\x00\x07\x06m-\xff", "it follows the key's ID")
+		got, _, err := letter.Decode(t.Context(), b, record)
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+
+		record, err = letter.EncodeReplay(t.Context(), b, got, 300)
+		require.NoError(t, err)
+		replay, err := b.open(record)
+		require.NoError(t, err)
+		assert.Equal(t, want.Message.Position, replay.Message.Position)
+	}
 }
 
 func TestAlteredPartIsNoticed(t *testing.T) {
