@@ -68,7 +68,7 @@ linters:
             - {pkg: github.com/semel-go/semel/internal/testing/servers, desc: it links every client library}
             - {pkg: github.com/semel-go/semel/internal/testing/testenv, desc: it links every client library}
             - {pkg: github.com/nats-io/nats-server, desc: the server is for tests and examples}
-            - {pkg: github.com/twmb/franz-go, desc: franz-go is the independent client of the tests}
+            - {pkg: github.com/twmb/franz-go/pkg/kfake, desc: the fake cluster is for tests}
         pgx:
           files: [$all, "!$test", *programs, "!**/store/postgres/**"]
           deny: [{pkg: github.com/jackc/pgx, desc: it belongs to store/postgres}]
@@ -83,7 +83,9 @@ linters:
           deny: [{pkg: github.com/nats-io/nats.go, desc: it belongs to store/natskv and brokers/nats}]
         kafka:
           files: [$all, "!$test", *programs, "!**/brokers/kafka/**"]
-          deny: [{pkg: github.com/segmentio/kafka-go, desc: it belongs to brokers/kafka}]
+          deny:
+            - {pkg: github.com/segmentio/kafka-go, desc: it belongs to brokers/kafka}
+            - {pkg: github.com/twmb/franz-go, desc: it belongs to brokers/kafka}
         watermill:
           files: [$all, "!$test", *programs, "!**/brokers/watermill/**"]
           deny: [{pkg: github.com/ThreeDotsLabs, desc: it belongs to brokers/watermill}]

@@ -14,6 +14,8 @@ import (
 	"unicode"
 
 	"github.com/segmentio/kafka-go/sasl"
+	"github.com/twmb/franz-go/pkg/kgo"
+	kgosasl "github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/semel-go/semel/brokers/kafka/internal/wire"
 	"github.com/semel-go/semel/brokers/letter"
@@ -31,10 +33,16 @@ type Config struct {
 	TLS *tls.Config
 	// SASL logs in. kafka-go's sasl/plain and sasl/scram have the usual mechanisms.
 	SASL sasl.Mechanism
+	// Login is SASL for a mechanism of franz-go's, such as OAUTHBEARER from its
+	// package sasl/oauth, or AWS MSK IAM from sasl/aws. Set one of the two.
+	Login kgosasl.Mechanism
 	// ClientID is the name in the broker's logs and quotas. The default is "semel".
 	ClientID string
 	// Dial opens a connection, before TLS. The default is a net.Dialer's.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Options go to each franz-go client: hooks, a logger, timeouts, versions or
+	// balancers. One that would break a promise, or have no effect, is refused.
+	Options []kgo.Opt
 }
 
 // DeadLetterTopic names the topic that keeps the named consumer's dead letters.
@@ -74,7 +82,7 @@ func (c Config) address(entry string) (string, error) {
 			return "", errors.New("want host:port")
 		case strings.HasSuffix(scheme, "ssl") && c.TLS == nil:
 			return "", errors.New("that needs Config.TLS")
-		case strings.HasPrefix(scheme, "sasl") && c.SASL == nil:
+		case strings.HasPrefix(scheme, "sasl") && c.SASL == nil && c.Login == nil:
 			return "", errors.New("that needs Config.SASL")
 		}
 		entry = strings.TrimSuffix(rest, "/")
