@@ -41,10 +41,7 @@ func (b bucket) stream() string { return "KV_" + b.name }
 func (b bucket) keyPrefix() string { return "$KV." + b.name + "." }
 
 func (b bucket) subject(id store.ID) string {
-	var space [96]byte
-	s := append(append(append(space[:0], "$KV."...), b.name...), '.')
-	s = append(hex.AppendEncode(s, id[:store.IDPrefixSize]), '.')
-	return string(hex.AppendEncode(s, id[store.IDPrefixSize:]))
+	return b.keyPrefix() + hex.EncodeToString(id[:store.IDPrefixSize]) + "." + hex.EncodeToString(id[store.IDPrefixSize:])
 }
 
 // publishSubject is where a write to id is sent, which differs across a domain.
@@ -114,7 +111,7 @@ func (b bucket) explain(err error) error {
 		return fmt.Errorf("%w: %w; raise the server's max_payload and the bucket's maximum value size", store.ErrUnusable, err)
 	case code == codeAccountFull, code == codeServerFull, code == codeStoreFailed && strings.Contains(err.Error(), "maximum"):
 		return fmt.Errorf("%w: %w; raise the limit, or shorten the retention", store.ErrFull, err)
-	case errors.Is(err, nats.ErrNoResponders):
+	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrNoStreamResponse):
 		return fmt.Errorf("%w; check that JetStream is enabled and running", err)
 	}
 	return err

@@ -1,11 +1,9 @@
 package natskv
 
 import (
-	"errors"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -56,15 +54,8 @@ func FuzzSubjectAndReply(f *testing.F) {
 		id, ours := b.id(subject)
 		assert.Equal(t, ours, b.subject(id) == subject)
 
-		if entry, err := decodeEntry(id, &nats.Msg{Data: reply}, time.Time{}); err == nil && entry.Found {
+		if entry, err := decodeEntry(id, reply, time.Time{}); err == nil && entry.Found {
 			assert.NotZero(t, entry.Revision)
-		}
-		if revision, err := decodeAck(&nats.Msg{Data: reply}); err == nil {
-			assert.NotZero(t, revision)
-			if slow, err := decodeReply(&nats.Msg{Data: reply}); !errors.Is(err, errStrayReply) {
-				require.NoError(t, err)
-				assert.EqualValues(t, slow.Sequence, revision)
-			}
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 
 	"github.com/nats-io/nats.go"
@@ -73,7 +74,8 @@ func openDriver(ctx context.Context, conn *nats.Conn, o Options) (*driver, error
 	if o.Domain != "" {
 		b.api = "$JS." + o.Domain + ".API."
 	}
-	js, err := jetstream.NewWithAPIPrefix(conn, b.api)
+	// The store's batches already bound the writes in flight.
+	js, err := jetstream.NewWithAPIPrefix(conn, b.api, jetstream.WithPublishAsyncTimeout(replyTimeout), jetstream.WithPublishAsyncMaxPending(math.MaxInt))
 	if err != nil {
 		return nil, fmt.Errorf("natskv: %w", err)
 	}
@@ -85,9 +87,5 @@ func openDriver(ctx context.Context, conn *nats.Conn, o Options) (*driver, error
 	if err != nil {
 		return nil, b.explain(err)
 	}
-	requests, err := newRequester(conn)
-	if err != nil {
-		return nil, b.explain(err)
-	}
-	return &driver{bucket: b, js: js, requests: requests}, nil
+	return &driver{bucket: b, js: js}, nil
 }

@@ -2,61 +2,92 @@ package natskv
 
 import (
 	"context"
-	"slices"
+	"encoding/json"
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/semel-go/semel/store"
 )
 
-// readWindow is how many reads one call has in flight. They wait in a queue that
+// readsAtOnce is how many reads one call has in flight. They wait in a queue that
 // the server shares among all its clients, and empties when it overflows.
-const readWindow = 256
+const readsAtOnce = 256
 
-// Read asks the stream's leader. The key-value API's own reads go to any replica.
+// The header and value with which the key-value API marks a deleted key.
+const (
+	operationHeader = "KV-Operation"
+	operationDelete = "DEL"
+)
+
+var errStrayReply = errors.New("something other than JetStream answers on the bucket's subjects")
+
+// Read asks the stream's leader. Package jetstream's own reads go to any replica.
 func (d *driver) Read(ctx context.Context, ids []store.ID) ([]store.Entry, error) {
-	entries := make([]store.Entry, 0, len(ids))
-	for window := range slices.Chunk(ids, readWindow) {
-		now, err := d.now(ctx)
-		if err != nil {
-			return nil, err
-		}
-		subject := d.bucket.api + "STREAM.MSG.GET." + d.bucket.stream()
-		replies, err := d.requests.send(ctx, len(window), 1, func(i int, request *nats.Msg) {
-			request.Subject = subject
-			request.Data = []byte(`{"last_by_subj":"` + d.bucket.subject(window[i]) + `"}`)
-		})
-		if err != nil {
-			return nil, d.bucket.explain(err)
-		}
-		for i, message := range replies {
-			entry, err := decodeEntry(window[i], message, now)
-			if err != nil {
-				return nil, d.bucket.explain(err)
+	entries := make([]store.Entry, len(ids))
+	if len(ids) == 0 {
+		return entries, nil
+	}
+	if err := d.checkConnection(ctx); err != nil {
+		return nil, err
+	}
+	now, err := d.now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reads, running := errgroup.WithContext(ctx)
+	reads.SetLimit(readsAtOnce)
+	for i, id := range ids {
+		reads.Go(func() error {
+			call, cancel := context.WithTimeout(running, replyTimeout)
+			defer cancel()
+			request := []byte(`{"last_by_subj":"` + d.bucket.subject(id) + `"}`)
+			reply, err := d.js.Conn().RequestWithContext(call, d.bucket.api+"STREAM.MSG.GET."+d.bucket.stream(), request)
+			if err == nil {
+				entries[i], err = decodeEntry(id, reply.Data, now)
 			}
-			entries = append(entries, entry)
-		}
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return nil, d.explain(ctx, err)
 	}
 	return entries, nil
 }
 
-func decodeEntry(id store.ID, message *nats.Msg, now time.Time) (store.Entry, error) {
-	reply, err := decodeReply(message)
-	if codeOf(err) == jetstream.JSErrCodeMessageNotFound {
-		return store.Entry{ID: id}, nil
+func decodeEntry(id store.ID, data []byte, now time.Time) (entry store.Entry, err error) {
+	var reply struct {
+		Error   *jetstream.APIError `json:"error"`
+		Message struct {
+			Sequence uint64    `json:"seq"`
+			Header   []byte    `json:"hdrs"`
+			Data     []byte    `json:"data"`
+			Time     time.Time `json:"time"`
+		} `json:"message"`
 	}
-	if err == nil && reply.Message.Sequence == 0 {
-		err = errStrayReply
+	switch {
+	case json.Unmarshal(data, &reply) != nil, reply.Error == nil && reply.Message.Sequence == 0:
+		return entry, errStrayReply
+	case reply.Error != nil && reply.Error.ErrorCode == jetstream.JSErrCodeMessageNotFound:
+		return store.Entry{ID: id}, nil
+	case reply.Error != nil:
+		return entry, reply.Error
 	}
 	stored := jetstream.RawStreamMsg{Sequence: reply.Message.Sequence, Data: reply.Message.Data, Time: reply.Message.Time}
 	// Only a message with no data can be a marker, so no other's header is parsed.
-	if err == nil && len(stored.Data) == 0 && len(reply.Message.Header) > 0 {
+	if len(stored.Data) == 0 && len(reply.Message.Header) > 0 {
 		stored.Header, err = nats.DecodeHeadersMsg(reply.Message.Header)
 	}
 	return entryOf(id, stored, now), err
+}
+
+// isMarker reports whether a stored message stands for a deleted or expired key.
+func isMarker(header nats.Header) bool {
+	return header.Get(operationHeader) != "" || header.Get(jetstream.MarkerReasonHeader) != ""
 }
 
 func entryOf(id store.ID, stored jetstream.RawStreamMsg, now time.Time) store.Entry {

@@ -92,11 +92,11 @@ func (d *driver) listFrom(ctx context.Context, stream jetstream.Stream, next *ui
 	}()
 
 	for received := uint64(0); ; {
-		messages, err := onceHeard(ctx, func() ([]jetstream.RawStreamMsg, error) { return fetch(consumer) })
+		messages, err := retryUnanswered(ctx, func() ([]jetstream.RawStreamMsg, error) { return fetch(consumer) })
 		if err != nil {
 			return err
 		}
-		info, err := onceHeard(ctx, func() (*jetstream.ConsumerInfo, error) { return consumer.Info(ctx) })
+		info, err := retryUnanswered(ctx, func() (*jetstream.ConsumerInfo, error) { return consumer.Info(ctx) })
 		if err != nil {
 			return err
 		}
@@ -117,9 +117,9 @@ func (d *driver) listFrom(ctx context.Context, stream jetstream.Stream, next *ui
 	}
 }
 
-// onceHeard repeats a request that nobody was listening for. In a cluster, word of
+// retryUnanswered repeats a request that nobody was listening for. In a cluster, word of
 // a new consumer can reach our server after the reply that announces it.
-func onceHeard[T any](ctx context.Context, request func() (T, error)) (T, error) {
+func retryUnanswered[T any](ctx context.Context, request func() (T, error)) (T, error) {
 	const patience = 10
 	for tries := 1; ; tries++ {
 		reply, err := request()

@@ -11,7 +11,7 @@ import (
 
 func TestListingGoesOnAfterPartOfAPageIsLost(t *testing.T) {
 	t.Parallel()
-	d, writes := calmDriver(t, testenv.NATS(t), Options{}), newWrites(listStep+50, 1)
+	d, writes := newDriver(t, testenv.NATS(t), Options{}), newWrites(listStep+50, 1)
 	_, err := d.Swap(t.Context(), writes)
 	require.NoError(t, err)
 	stream, err := d.stream(t.Context())

@@ -24,7 +24,7 @@ func (d *driver) Verify(ctx context.Context) []store.Finding {
 		}
 		return store.Finding{Check: name, Err: fmt.Errorf("natskv: bucket %s %w", d.bucket.name, fmt.Errorf(problem, args...))}
 	}
-	layout, maxPayload := config.Metadata[formatKey], d.requests.conn.MaxPayload()
+	layout, maxPayload := config.Metadata[formatKey], d.js.Conn().MaxPayload()
 	return []store.Finding{
 		check("format", layout == "" || layout == format, "has format %q: %w", layout, store.ErrNewerFormat),
 		check("storage", config.Storage == jetstream.FileStorage,
