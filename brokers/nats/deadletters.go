@@ -14,6 +14,13 @@ import (
 	"github.com/semel-go/semel/consumer"
 )
 
+// The replays that are sent before the server confirms them stay far below what it
+// queues for a stream, and below the client's own limit.
+const (
+	maxUnconfirmed      = 2048
+	maxUnconfirmedBytes = 8 << 20
+)
+
 // DeadLetters opens the dead letters of the named consumer. It creates nothing,
 // and fails if no consumer of that name has run with dead letters on this broker.
 func (s *Source) DeadLetters(ctx context.Context, name string) (consumer.DeadLetters, error) {
@@ -21,52 +28,52 @@ func (s *Source) DeadLetters(ctx context.Context, name string) (consumer.DeadLet
 	if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	b, err := openBox(ctx, js, s.boxConfig(name, 1).Name)
+	stream, err := openLetterStream(ctx, js, s.letterStreamConfig(name, 1).Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, fmt.Errorf("nats: consumer %q: %w", name, letter.ErrNotSetUp)
 	} else if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	return &deadLetters{box: b, places: map[string]place{}}, nil
+	return &deadLetters{stream: stream, positions: map[string]letterPosition{}}, nil
 }
 
 type deadLetters struct {
-	box    *box
-	routes atomic.Pointer[routes]
+	stream  *letterStream
+	targets atomic.Pointer[replayTargets]
 
 	mu sync.Mutex
-	// places holds, by ID, where each listed letter that has no parts is.
-	places map[string]place
+	// positions holds, by ID, where each listed letter that has no parts is.
+	positions map[string]letterPosition
 }
 
 func (d *deadLetters) List(ctx context.Context) iter.Seq2[*consumer.Letter, error] {
 	return func(yield func(*consumer.Letter, error) bool) {
 		if err := d.list(ctx, yield); err != nil {
-			yield(nil, fmt.Errorf("nats: list stream %q: %w", d.box.config.Name, err))
+			yield(nil, fmt.Errorf("nats: list stream %q: %w", d.stream.config.Name, err))
 		}
 	}
 }
 
 func (d *deadLetters) list(ctx context.Context, yield func(*consumer.Letter, error) bool) error {
-	stream, err := d.box.info(ctx)
+	stream, err := d.stream.info(ctx)
 	if err != nil {
 		return err
 	}
-	for r, err := range d.box.letters(ctx, max(stream.State.FirstSeq, 1), stream.State.LastSeq) {
+	for stored, err := range d.stream.letters(ctx, max(stream.State.FirstSeq, 1), stream.State.LastSeq) {
 		if err != nil {
 			return err
 		}
-		l, parts, err := letter.Decode(ctx, d.box, r.data)
+		l, parts, err := letter.Decode(ctx, d.stream, stored.data)
 		switch {
 		case errors.Is(err, letter.ErrGone):
 			continue
 		case errors.Is(err, letter.ErrUnreadable):
-			err = fmt.Errorf("nats: message %d of stream %q: %w", r.sequence, d.box.config.Name, err)
+			err = fmt.Errorf("nats: message %d of stream %q: %w", stored.sequence, d.stream.config.Name, err)
 		case err != nil:
 			return err
 		case len(parts) == 0:
 			d.mu.Lock()
-			d.places[l.ID] = place{stream.Created, r.sequence}
+			d.positions[l.ID] = letterPosition{stream.Created, stored.sequence}
 			d.mu.Unlock()
 		}
 		if !yield(l, err) {
@@ -81,38 +88,56 @@ func (d *deadLetters) Replay(ctx context.Context, letters []*consumer.Letter) er
 		return fmt.Errorf("nats: %w", err)
 	}
 	if err := d.send(ctx, letters); err != nil {
-		return fmt.Errorf("nats: replay to stream %q: %w", d.box.config.Name, err)
+		return fmt.Errorf("nats: replay to stream %q: %w", d.stream.config.Name, err)
 	}
 	return d.Discard(ctx, letters)
 }
 
 // send publishes the replays in order, and returns nil once all are stored.
 func (d *deadLetters) send(ctx context.Context, letters []*consumer.Letter) error {
-	routes, err := d.findRoutes(ctx)
+	targets, err := d.findTargets(ctx)
 	if err != nil {
 		return err
 	}
-	replays, err := d.box.newBulk()
-	if err != nil {
-		return err
+	var unconfirmed []jetstream.PubAckFuture
+	size, limit := 0, d.stream.recordLimit()
+	for i, l := range letters {
+		source, err := targets.of(l)
+		if err != nil {
+			return err
+		}
+		record, err := letter.EncodeReplay(ctx, d.stream, l, limit)
+		if err != nil {
+			return err
+		}
+		// A retry would put the replay behind later ones.
+		ack, err := d.stream.js.PublishAsync(d.stream.replaySubject(source, l.ID), record,
+			jetstream.WithExpectStream(d.stream.config.Name), jetstream.WithRetryAttempts(0))
+		if err != nil {
+			return err
+		}
+		unconfirmed, size = append(unconfirmed, ack), size+len(record)
+		if len(unconfirmed) == maxUnconfirmed || size >= maxUnconfirmedBytes || i == len(letters)-1 {
+			if err := confirm(ctx, unconfirmed); err != nil {
+				return err
+			}
+			unconfirmed, size = nil, 0
+		}
 	}
-	defer replays.close()
+	return nil
+}
 
-	limit := d.box.recordLimit()
-	for _, l := range letters {
-		route, err := routes.of(l)
-		if err != nil {
+func confirm(ctx context.Context, acks []jetstream.PubAckFuture) error {
+	for _, ack := range acks {
+		select {
+		case <-ack.Ok():
+		case err := <-ack.Err():
 			return err
-		}
-		record, err := letter.EncodeReplay(ctx, d.box, l, limit)
-		if err != nil {
-			return err
-		}
-		if err := replays.publish(ctx, d.box.replaySubject(route, l.ID), record); err != nil {
-			return err
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
-	return replays.finish(ctx)
+	return nil
 }
 
 // checkIDs keeps a wildcard out of the subjects that are purged.
@@ -125,4 +150,7 @@ func checkIDs(letters []*consumer.Letter) error {
 	return nil
 }
 
-func (d *deadLetters) Close() error { return nil }
+func (d *deadLetters) Close() error {
+	d.stream.js.CleanupPublisher()
+	return nil
+}

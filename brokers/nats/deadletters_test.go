@@ -17,12 +17,12 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-func (h *harness) awaitEmptyBox(t *testing.T) {
+func (h *harness) awaitEmptyLetterStream(t *testing.T) {
 	t.Helper()
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		box, err := h.js.Stream(t.Context(), "SEMEL_DEAD_billing")
+		dead, err := h.js.Stream(t.Context(), "SEMEL_DEAD_billing")
 		require.NoError(c, err)
-		assert.Zero(c, box.CachedInfo().State.Msgs)
+		assert.Zero(c, dead.CachedInfo().State.Msgs)
 	}, patience, poll)
 }
 
@@ -47,8 +47,8 @@ func TestTheOriginalsControlHeadersActOnNoLetterOrReplay(t *testing.T) {
 				return failUntilReplayed(ctx, m)
 			})
 		}
-		box, letters := h.awaitLetters(t, name, 2)
-		require.NoError(t, box.Replay(t.Context(), letters))
+		dead, letters := h.awaitLetters(t, name, 2)
+		require.NoError(t, dead.Replay(t.Context(), letters))
 		assert.ElementsMatch(t, []string{"pay", "refund"}, v.await(2))
 	}
 }
@@ -67,12 +67,12 @@ func TestReplayFollowsAConsumerThatMovedToAnotherStream(t *testing.T) {
 	newHarness(t, h.url, func(c *jetstream.StreamConfig) { c.Name, c.Subjects = "RIVAL", nil })
 	_, err := nats.NewSource(h.js.Conn(), nats.Config{Stream: "RIVAL"}).Open(t.Context(), subscription())
 	require.NoError(t, err)
-	box, letters := h.awaitLetters(t, "billing", 1)
-	require.ErrorContains(t, box.Replay(t.Context(), letters), `["PAY2" "RIVAL"]`)
+	dead, letters := h.awaitLetters(t, "billing", 1)
+	require.ErrorContains(t, dead.Replay(t.Context(), letters), `["PAY2" "RIVAL"]`)
 
 	require.NoError(t, h.js.DeleteStream(t.Context(), "RIVAL"))
-	box, letters = h.awaitLetters(t, "billing", 1)
-	require.NoError(t, box.Replay(t.Context(), letters))
+	dead, letters = h.awaitLetters(t, "billing", 1)
+	require.NoError(t, dead.Replay(t.Context(), letters))
 	assert.Equal(t, bodies, v.await(1))
 }
 
@@ -81,10 +81,10 @@ func TestReplaysThatWaitForADeletedStreamAreReportedAndKept(t *testing.T) {
 	h, v := newHarness(t, testenv.NATS(t)), newService(t)
 	bodies := h.publishRange(t, 0, 2)
 	in := v.start(h.source(t), failUntilReplayed)
-	box, letters := h.awaitLetters(t, "billing", 2)
+	dead, letters := h.awaitLetters(t, "billing", 2)
 	h.awaitDurable(t, settled)
 	require.NoError(t, in.stop())
-	require.NoError(t, box.Replay(t.Context(), letters))
+	require.NoError(t, dead.Replay(t.Context(), letters))
 	check := func() error { return store.Failed(h.source(t).Check(t.Context(), subscription())) }
 	require.NoError(t, check())
 
@@ -95,7 +95,7 @@ func TestReplaysThatWaitForADeletedStreamAreReportedAndKept(t *testing.T) {
 	newHarness(t, h.url, func(c *jetstream.StreamConfig) { c.Subjects = nil })
 	v.start(nats.NewSource(h.js.Conn(), nats.Config{Stream: "PAY"}), failUntilReplayed)
 	assert.Equal(t, bodies, v.await(2))
-	h.awaitEmptyBox(t)
+	h.awaitEmptyLetterStream(t)
 }
 
 func TestSplitLettersLeaveNothingBehindWithSeveralInstances(t *testing.T) {
@@ -109,15 +109,15 @@ func TestSplitLettersLeaveNothingBehindWithSeveralInstances(t *testing.T) {
 		bodies = append(bodies, string(body))
 	}
 	v.start(h.source(t), failUntilReplayed)
-	box, letters := h.awaitLetters(t, "billing", 12)
+	dead, letters := h.awaitLetters(t, "billing", 12)
 	for range 2 {
 		v.start(h.source(t), failUntilReplayed)
 	}
-	require.NoError(t, box.Discard(t.Context(), letters[:2]))
+	require.NoError(t, dead.Discard(t.Context(), letters[:2]))
 	for range 2 {
-		require.NoError(t, box.Replay(t.Context(), letters[2:]))
+		require.NoError(t, dead.Replay(t.Context(), letters[2:]))
 	}
-	h.awaitEmptyBox(t)
+	h.awaitEmptyLetterStream(t)
 	assert.ElementsMatch(t, bodies[2:], v.await(10))
 }
 
@@ -125,7 +125,7 @@ func TestUnreadableReplayIsKeptAndStopsNothing(t *testing.T) {
 	t.Parallel()
 	h, v := newHarness(t, testenv.NATS(t)), newService(t)
 	v.start(h.source(t), failUntilReplayed)
-	records := []string{"", "not a replay", "semel\x02from a later release"}
+	records := []string{"", "not a replay", "semel\x7ffrom a later release"}
 	for i, record := range records {
 		h.Publish(t, consumer.Message{Topic: fmt.Sprint("_SEMEL.billing.replay.PAY.", i), Body: []byte(record)})
 	}
@@ -136,11 +136,11 @@ func TestUnreadableReplayIsKeptAndStopsNothing(t *testing.T) {
 	}
 
 	bodies := h.publishRange(t, 0, 1)
-	box, letters := h.awaitLetters(t, "billing", 4)
-	require.NoError(t, box.Replay(t.Context(), letters[3:]))
+	dead, letters := h.awaitLetters(t, "billing", 4)
+	require.NoError(t, dead.Replay(t.Context(), letters[3:]))
 	assert.Equal(t, bodies, v.await(1))
-	require.NoError(t, box.Discard(t.Context(), letters[:3]))
-	h.awaitEmptyBox(t)
+	require.NoError(t, dead.Discard(t.Context(), letters[:3]))
+	h.awaitEmptyLetterStream(t)
 }
 
 func TestListingGoesPastALetterOfANewerFormatAndCreatesNothing(t *testing.T) {
@@ -149,17 +149,17 @@ func TestListingGoesPastALetterOfANewerFormatAndCreatesNothing(t *testing.T) {
 	// An operator need not know the prefix.
 	feed, err := nats.NewSource(h.js.Conn(), nats.Config{Stream: "PAY", DeadLetterPrefix: "ops.dead"}).Open(t.Context(), subscription())
 	require.NoError(t, err)
-	h.Publish(t, consumer.Message{Topic: "ops.dead.billing.dead.x.letter", Body: []byte("semel\x02")})
+	h.Publish(t, consumer.Message{Topic: "ops.dead.billing.dead.x.letter", Body: []byte("semel\x7f")})
 	const count = 20
 	body := make([]byte, 256<<10) // for more than a page
 	for n := range count {
 		require.NoError(t, feed.Put(t.Context(), &consumer.Letter{ID: fmt.Sprintf("%020x", n), Message: consumer.Message{Body: body}}))
 	}
 
-	box, err := h.source(t).DeadLetters(t.Context(), "billing")
+	dead, err := h.source(t).DeadLetters(t.Context(), "billing")
 	require.NoError(t, err)
 	seen := 0
-	for l, err := range box.List(t.Context()) {
+	for l, err := range dead.List(t.Context()) {
 		if seen++; seen == 1 {
 			require.ErrorIs(t, err, store.ErrNewerFormat)
 			require.NoError(t, feed.Put(t.Context(), &consumer.Letter{ID: fmt.Sprintf("%020x", count)}))
@@ -169,7 +169,7 @@ func TestListingGoesPastALetterOfANewerFormatAndCreatesNothing(t *testing.T) {
 		require.Equal(t, fmt.Sprintf("%020x", seen-2), l.ID)
 	}
 	assert.Equal(t, count+1, seen, "what came after the listing began is left out")
-	require.ErrorContains(t, box.Discard(t.Context(), []*consumer.Letter{{ID: "*"}}), "not the ID")
+	require.ErrorContains(t, dead.Discard(t.Context(), []*consumer.Letter{{ID: "*"}}), "not the ID")
 
 	stream, err := h.js.Stream(t.Context(), "SEMEL_DEAD_billing")
 	require.NoError(t, err)
@@ -191,8 +191,8 @@ func TestFullDeadLetterStreamHoldsTheMessageBack(t *testing.T) {
 	h.publishRange(t, 0, 2)
 	require.Eventually(t, func() bool { return v.config.Health.Err() != nil }, patience, poll)
 	h.awaitDurable(t, holding(1))
-	box, letters := h.awaitLetters(t, "billing", 1)
-	require.NoError(t, box.Discard(t.Context(), letters))
+	dead, letters := h.awaitLetters(t, "billing", 1)
+	require.NoError(t, dead.Discard(t.Context(), letters))
 	h.awaitDurable(t, settled)
 	_, letters = h.awaitLetters(t, "billing", 1)
 	assert.Equal(t, "1", string(letters[0].Message.Body))

@@ -20,8 +20,8 @@ const (
 	messagesPerDelete, bytesPerDelete = 32, 32 << 10
 )
 
-// A place is where a letter was listed.
-type place struct {
+// A letterPosition is where a letter was listed.
+type letterPosition struct {
 	// created tells the stream from a later one of its name, whose sequences start again.
 	created  time.Time
 	sequence uint64
@@ -32,19 +32,19 @@ func (d *deadLetters) Discard(ctx context.Context, letters []*consumer.Letter) e
 		return fmt.Errorf("nats: %w", err)
 	}
 	if err := d.discard(ctx, letters); err != nil {
-		return fmt.Errorf("nats: remove dead letters from stream %q: %w", d.box.config.Name, err)
+		return fmt.Errorf("nats: remove dead letters from stream %q: %w", d.stream.config.Name, err)
 	}
 	return nil
 }
 
 func (d *deadLetters) discard(ctx context.Context, letters []*consumer.Letter) error {
-	stream, err := d.box.info(ctx)
+	stream, err := d.stream.info(ctx)
 	if err != nil {
 		return err
 	}
-	sequences, unplaced := d.takePlaces(letters, stream.Created)
+	sequences, unlisted := d.takePositions(letters, stream.Created)
 	if run := oldestRun(sequences, stream.State); len(run) > 0 {
-		if err := d.box.purgeLettersThrough(ctx, run[len(run)-1]); err != nil {
+		if err := d.stream.purgeLettersThrough(ctx, run[len(run)-1]); err != nil {
 			return err
 		}
 		sequences = sequences[len(run):]
@@ -53,29 +53,29 @@ func (d *deadLetters) discard(ctx context.Context, letters []*consumer.Letter) e
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(callsAtOnce)
 	for _, sequence := range sequences {
-		group.Go(func() error { return d.box.remove(ctx, sequence) })
+		group.Go(func() error { return d.stream.remove(ctx, sequence) })
 	}
-	for _, id := range unplaced {
-		group.Go(func() error { return d.box.purge(ctx, id) })
+	for _, id := range unlisted {
+		group.Go(func() error { return d.stream.purge(ctx, id) })
 	}
 	return group.Wait()
 }
 
-// takePlaces returns, in order, the sequences of the letters that have a place in
+// takePositions returns, in order, the sequences of the letters that have a position in
 // the stream that was created then, and the IDs of the others.
-func (d *deadLetters) takePlaces(letters []*consumer.Letter, created time.Time) (sequences []uint64, unplaced []string) {
+func (d *deadLetters) takePositions(letters []*consumer.Letter, created time.Time) (sequences []uint64, unlisted []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, l := range letters {
-		if p, ok := d.places[l.ID]; ok && p.created.Equal(created) {
+		if p, ok := d.positions[l.ID]; ok && p.created.Equal(created) {
 			sequences = append(sequences, p.sequence)
 		} else {
-			unplaced = append(unplaced, l.ID)
+			unlisted = append(unlisted, l.ID)
 		}
-		delete(d.places, l.ID)
+		delete(d.positions, l.ID)
 	}
 	slices.Sort(sequences)
-	return sequences, unplaced
+	return sequences, unlisted
 }
 
 // oldestRun returns the leading sequences if one purge can remove them and nothing

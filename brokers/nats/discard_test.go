@@ -14,7 +14,7 @@ import (
 	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
-// A backlog is a box that no consumer reads, with letters that are numbered.
+// A backlog is a dead-letter stream that no consumer reads, with letters that are numbered.
 type backlog struct {
 	*harness
 	t    *testing.T
@@ -69,14 +69,14 @@ func TestExactlyTheChosenLettersAreReplayedAndRemoved(t *testing.T) {
 			for _, n := range c.gone {
 				require.NoError(t, b.stream().DeleteMsg(t.Context(), uint64(n+1)))
 			}
-			box, letters := b.list(count - len(c.gone))
+			dead, letters := b.list(count - len(c.gone))
 			letters = slices.DeleteFunc(letters, func(l *consumer.Letter) bool { return slices.Contains(c.kept, int(l.Message.Position.Offset)) })
 			b.put(count, count+1)
 			deletes, err := b.js.Conn().SubscribeSync("$JS.API.STREAM.MSG.DELETE.>")
 			require.NoError(t, err)
 			require.NoError(t, b.js.Conn().Flush())
 
-			require.NoError(t, box.Replay(t.Context(), letters))
+			require.NoError(t, dead.Replay(t.Context(), letters))
 			var left []int
 			_, rest := b.list(len(c.kept) + 1)
 			for _, l := range rest {
@@ -95,12 +95,12 @@ func TestLettersOfADeletedStreamRemoveNoneOfItsSuccessor(t *testing.T) {
 	t.Parallel()
 	b := newBacklog(t, newHarness(t, testenv.NATS(t)))
 	b.put(0, 100)
-	box, letters := b.list(100)
+	dead, letters := b.list(100)
 	require.NoError(t, b.js.DeleteStream(t.Context(), "SEMEL_DEAD_billing"))
 	b = newBacklog(t, b.harness)
 	b.put(99, 199)
 
-	require.NoError(t, box.Discard(t.Context(), letters))
+	require.NoError(t, dead.Discard(t.Context(), letters))
 	assert.EqualValues(t, 99, b.stream().CachedInfo().State.Msgs)
 }
 
@@ -108,13 +108,13 @@ func TestNoLetterIsRemovedUnlessEveryReplayIsStored(t *testing.T) {
 	t.Parallel()
 	b := newBacklog(t, newHarness(t, testenv.NATS(t)))
 	b.put(0, 100)
-	box, letters := b.list(100)
+	dead, letters := b.list(100)
 	config := b.stream().CachedInfo().Config
 	config.MaxMsgs = 199
 	_, err := b.js.UpdateStream(t.Context(), config)
 	require.NoError(t, err)
 
-	require.ErrorContains(t, box.Replay(t.Context(), letters), "maximum messages")
+	require.ErrorContains(t, dead.Replay(t.Context(), letters), "maximum messages")
 	b.list(100)
 }
 
@@ -131,8 +131,8 @@ func TestMoreReplaysThanMayBeUnconfirmedAreAllStoredOnACluster(t *testing.T) {
 		})
 	}
 	group.Wait()
-	box, letters := b.list(writers * each)
-	require.NoError(t, box.Replay(t.Context(), letters))
+	dead, letters := b.list(writers * each)
+	require.NoError(t, dead.Replay(t.Context(), letters))
 	b.list(0)
 	assert.EqualValues(t, writers*each, b.stream().CachedInfo().State.Msgs)
 }

@@ -113,14 +113,14 @@ func (d durable) find(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	if info.Config.FilterSubject != "" {
 		filters = []string{info.Config.FilterSubject}
 	}
-	if has, wanted := d.reach(filters), d.reach(d.subjects); !slices.Equal(has, wanted) {
+	if has, wanted := d.selected(filters), d.selected(d.subjects); !slices.Equal(has, wanted) {
 		return nil, unsafeError{d, []string{fmt.Sprintf("its FilterSubjects select %q, and must select %q", has, wanted)}}
 	}
 	return info, nil
 }
 
-// reach gives filters that select the same messages the same form.
-func (d durable) reach(filters []string) []string {
+// selected gives filters that select the same messages the same form.
+func (d durable) selected(filters []string) []string {
 	if len(filters) == 0 || slices.Equal(filters, []string{">"}) {
 		filters = d.stream.Subjects
 	}
@@ -175,7 +175,7 @@ func (d durable) create(ctx context.Context, ackWait time.Duration, maxAckPendin
 	}
 	if err != nil && !errors.Is(err, jetstream.ErrConsumerExists) {
 		return fmt.Errorf("create %v: %w; allow that, or create it yourself as a durable pull consumer of %q with AckExplicit and MaxDeliver -1",
-			d, err, d.reach(d.subjects))
+			d, err, d.selected(d.subjects))
 	}
 	return nil
 }

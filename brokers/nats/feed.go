@@ -14,13 +14,13 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-// A feed runs one flow for the source, and one for the replays.
+// A feed runs one reader for the source, and one for the replays.
 type feed struct {
 	sub    consumer.Subscription
 	stream jetstream.StreamConfig
 	source binding
-	// box is nil, and replays unset, when dead letters go elsewhere.
-	box     *box
+	// letters is nil, and replays unset, when dead letters go elsewhere.
+	letters *letterStream
 	replays binding
 }
 
@@ -42,14 +42,14 @@ func (f *feed) Run(ctx context.Context, in consumer.Intake) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 
-	flows := []*flow{newFlow("fetch", f.source, in, f.sub.Logger)}
-	if f.box != nil {
-		replays := newFlow("replay", f.replays, in, f.sub.Logger)
-		replays.inbox = &replayInbox{box: f.box, Inbox: letter.Inbox{Subscription: f.sub, Shelf: f.box, Sink: f}}
-		flows = append(flows, replays)
+	readers := []*reader{newReader("fetch", f.source, in, f.sub.Logger)}
+	if f.letters != nil {
+		replays := newReader("replay", f.replays, in, f.sub.Logger)
+		replays.inbox = &replayInbox{letters: f.letters, Inbox: letter.Inbox{Subscription: f.sub, Shelf: f.letters, Sink: f}}
+		readers = append(readers, replays)
 	}
-	for _, flow := range flows {
-		group.Go(func() error { return flow.run(ctx, stop) })
+	for _, r := range readers {
+		group.Go(func() error { return r.run(ctx, stop) })
 	}
 	if err := group.Wait(); err != nil {
 		return fmt.Errorf("nats: %w", err)
@@ -58,10 +58,10 @@ func (f *feed) Run(ctx context.Context, in consumer.Intake) error {
 }
 
 func (f *feed) Put(ctx context.Context, l *consumer.Letter) error {
-	if f.box == nil {
+	if f.letters == nil {
 		return retry.Permanent(errors.New("nats: the subscription was opened without dead letters"))
 	}
-	if err := f.box.put(ctx, l); err != nil {
+	if err := f.letters.put(ctx, l); err != nil {
 		return fmt.Errorf("nats: store dead letter %s: %w", l.ID, err)
 	}
 	return nil

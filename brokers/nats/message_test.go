@@ -33,9 +33,9 @@ func FuzzDeliveryIsReadAsTheClientReadsIt(f *testing.F) {
 
 func TestAnswersForAVanishedMessageCannotSettleItsSuccessor(t *testing.T) {
 	info := &jetstream.ConsumerInfo{Config: jetstream.ConsumerConfig{AckWait: time.Minute}}
-	l := newLedger(nil, info)
-	old := l.hold("old", delivery{sequence: 1, storedAt: 1})
-	successor := l.hold("successor", delivery{sequence: 1, storedAt: 2})
+	l := newAckTracker(nil, info)
+	old := l.track("old", delivery{sequence: 1, storedAt: 1})
+	successor := l.track("successor", delivery{sequence: 1, storedAt: 2})
 	old.Ack()
 	assert.Empty(t, l.done)
 	assert.Equal(t, []string{"successor"}, l.heldReplies())

@@ -205,13 +205,13 @@ func TestTheDocumentedPermissionsSuffice(t *testing.T) {
 	lettersAlone := nats.NewSource(connect(t, "nats://operator:operator@"+s.Addr), nats.Config{})
 	require.NoError(t, store.Failed(lettersAlone.Check(t.Context(), subscription())))
 
-	box, err := as("operator").DeadLetters(t.Context(), "billing")
+	letters, err := as("operator").DeadLetters(t.Context(), "billing")
 	require.NoError(t, err)
-	for l, err := range box.List(t.Context()) {
+	for l, err := range letters.List(t.Context()) {
 		require.NoError(t, err)
-		require.NoError(t, box.Replay(t.Context(), []*consumer.Letter{l}))
+		require.NoError(t, letters.Replay(t.Context(), []*consumer.Letter{l}))
 	}
-	h.awaitEmptyBox(t)
+	h.awaitEmptyLetterStream(t)
 	assert.Len(t, v.await(2), 2)
 	assert.NoError(t, in.stop())
 }

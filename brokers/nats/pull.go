@@ -92,40 +92,36 @@ func (p *puller) request(messages, bytes int) (body []byte, batch, maxBytes int)
 func (p *puller) pull(ctx context.Context, messages, bytes int, take func(*nats.Msg, delivery), onStop func()) error {
 	p.pulls++
 	reply := p.inbox + strconv.FormatUint(p.pulls, 36)
-	body, owed, bytesLeft := p.request(messages, bytes)
+	body, expected, bytesLeft := p.request(messages, bytes)
 	if err := p.conn.PublishRequest(p.subject, reply, body); err != nil {
 		return err
 	}
 
-	stop, owedAtLastLook, tooLarge := ctx.Done(), owed, false
+	stop, expectedEarlier, tooLarge := ctx.Done(), expected, false
 	p.silence.Reset(pullSilence)
-	for owed > 0 {
+	for expected > 0 {
 		var msg *nats.Msg
 		select {
-		case msg = <-p.arrived: // cheaper than the full select, and usual under load
-		default:
-			select {
-			case msg = <-p.arrived:
-			case <-stop:
-				stop = nil
-				onStop()
-				continue
-			case <-p.silence.C:
-				if owed == owedAtLastLook {
-					return errNoAnswer
-				}
-				owedAtLastLook = owed
-				p.silence.Reset(pullSilence)
-				continue
+		case msg = <-p.arrived:
+		case <-stop:
+			stop = nil
+			onStop()
+			continue
+		case <-p.silence.C:
+			if expected == expectedEarlier && len(p.arrived) == 0 {
+				return errNoAnswer
 			}
+			expectedEarlier = expected
+			p.silence.Reset(pullSilence)
+			continue
 		}
 
 		if d, stored := parseDelivery(msg.Reply); stored {
-			owed--
+			expected--
 			p.byCount = tooLarge || d.count > 1
 			// The server says nothing when it ends a pull whose bytes are met exactly.
 			if bytesLeft -= msg.Size(); bytesLeft == 0 {
-				owed = 0
+				expected = 0
 			}
 			take(msg, d)
 		} else if msg.Subject == reply {
@@ -136,7 +132,7 @@ func (p *puller) pull(ctx context.Context, messages, bytes int, take func(*nats.
 			if err != nil || status != "408" && !tooLarge {
 				return fmt.Errorf("the server answered %s %s", status, cmp.Or(why, "No Responders"))
 			}
-			owed -= unsent
+			expected -= unsent
 			p.byCount = p.byCount || tooLarge
 		}
 	}

@@ -25,6 +25,10 @@ type tally struct {
 
 func (y *tally) Assign() consumer.Partition { return y }
 func (*tally) Drain()                       {}
+func (*tally) Release()                     {}
+func (*tally) Lost(int, error)              {}
+func (*tally) StandBy(string)               {}
+func (*tally) Backlog(int64)                {}
 
 func (y *tally) Outage(_ string, err error) {
 	if err != nil {

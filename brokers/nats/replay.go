@@ -12,7 +12,7 @@ import (
 // A replayInbox opens replays, and removes the parts of those that are settled.
 type replayInbox struct {
 	letter.Inbox
-	box *box
+	letters *letterStream
 }
 
 // receiptFunc is a function as a [consumer.Receipt].
@@ -22,11 +22,11 @@ func (f receiptFunc) Ack() { f() }
 
 // takeReplay delivers the original inside raw. It waits out an outage, so that
 // later replays don't overtake this one.
-func (f *flow) takeReplay(ctx context.Context, raw consumer.Message, h *hold) error {
+func (r *reader) takeReplay(ctx context.Context, raw consumer.Message, held *receipt) error {
 	if ctx.Err() != nil {
 		return nil
 	}
-	replay, err := f.inbox.Open(ctx, raw)
+	replay, err := r.inbox.Open(ctx, raw)
 	for err != nil {
 		if retry.IsPermanent(err) {
 			return err
@@ -34,23 +34,23 @@ func (f *flow) takeReplay(ctx context.Context, raw consumer.Message, h *hold) er
 		if !pause.For(ctx, retryEvery) {
 			return nil
 		}
-		f.intake.Outage(f.part, err)
-		if replay, err = f.inbox.Open(ctx, raw); err == nil {
-			f.intake.Outage(f.part, nil)
+		r.intake.Outage(r.part, err)
+		if replay, err = r.inbox.Open(ctx, raw); err == nil {
+			r.intake.Outage(r.part, nil)
 		}
 	}
 
-	var receipt consumer.Receipt = h
+	var ack consumer.Receipt = held
 	if len(replay.Parts) > 0 {
 		owner, ctx := replay.Parts[0].Owner, context.WithoutCancel(ctx)
-		receipt = receiptFunc(func() {
-			h.ackAfter(func() error { return f.inbox.box.purge(ctx, owner) })
+		ack = receiptFunc(func() {
+			held.ackAfter(func() error { return r.inbox.letters.purge(ctx, owner) })
 		})
 	}
 	if replay.Message == nil {
-		receipt.Ack()
+		ack.Ack()
 	} else {
-		f.partition.Deliver(*replay.Message, receipt)
+		r.partition.Deliver(*replay.Message, ack)
 	}
 	return nil
 }

@@ -171,18 +171,19 @@ func settled(info *jetstream.ConsumerInfo) bool {
 // awaitLetters returns a consumer's dead letters once there are n.
 func (h *harness) awaitLetters(t *testing.T, name string, n int) (consumer.DeadLetters, []*consumer.Letter) {
 	t.Helper()
-	box, err := h.source(t).DeadLetters(t.Context(), name)
+	dead, err := h.source(t).DeadLetters(t.Context(), name)
 	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dead.Close()) })
 	var letters []*consumer.Letter
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		letters = nil
-		for l, err := range box.List(t.Context()) {
+		for l, err := range dead.List(t.Context()) {
 			require.NoError(c, err)
 			letters = append(letters, l)
 		}
 		assert.Equal(c, n, len(letters))
 	}, patience, poll)
-	return box, letters
+	return dead, letters
 }
 
 func (h *harness) streamNames(t *testing.T) (names []string) {

@@ -79,10 +79,10 @@ func (s *Source) open(ctx context.Context, sub consumer.Subscription) (*feed, er
 
 	f := &feed{sub: sub, stream: stream}
 	if sub.DeadLetters {
-		if f.box, err = createBox(ctx, js, s.boxConfig(sub.Name, stream.Replicas)); err != nil {
+		if f.letters, err = createLetterStream(ctx, js, s.letterStreamConfig(sub.Name, stream.Replicas)); err != nil {
 			return nil, err
 		}
-		if f.replays, err = f.box.replayDurable(stream.Name).bind(ctx, sub); err != nil {
+		if f.replays, err = f.letters.replayDurable(stream.Name).bind(ctx, sub); err != nil {
 			return nil, err
 		}
 	}
@@ -108,7 +108,7 @@ func (s *Source) Check(ctx context.Context, sub consumer.Subscription) []store.F
 		}
 	}
 	if sub.DeadLetters {
-		findings = append(findings, store.Finding{Check: "dead letters", Err: checkBox(ctx, js, s.boxConfig(sub.Name, 1), stream.Name)})
+		findings = append(findings, store.Finding{Check: "dead letters", Err: checkLetterStream(ctx, js, s.letterStreamConfig(sub.Name, 1), stream.Name)})
 	}
 	return findings
 }
@@ -121,9 +121,9 @@ func (s *Source) connect(ctx context.Context) (js jetstream.JetStream, err error
 	case s.conn.IsClosed():
 		return nil, errClosed
 	case s.config.Domain != "":
-		js, err = jetstream.NewWithDomain(s.conn, s.config.Domain)
+		js, err = jetstream.NewWithDomain(s.conn, s.config.Domain, jetstream.WithPublishAsyncTimeout(requestTimeout))
 	default:
-		js, err = jetstream.New(s.conn)
+		js, err = jetstream.New(s.conn, jetstream.WithPublishAsyncTimeout(requestTimeout))
 	}
 	if err != nil {
 		return nil, err

@@ -23,7 +23,7 @@ func findStream(ctx context.Context, js jetstream.JetStream, config Config) (jet
 			return none, errors.New("nothing to read: set Config.Subjects or Config.Stream")
 		}
 		var err error
-		if name, err = soleHolder(ctx, js, config.Subjects); err != nil {
+		if name, err = soleStreamOf(ctx, js, config.Subjects); err != nil {
 			return none, err
 		}
 	}
@@ -47,14 +47,14 @@ func findStream(ctx context.Context, js jetstream.JetStream, config Config) (jet
 	return found, nil
 }
 
-func soleHolder(ctx context.Context, js jetstream.JetStream, subjects []string) (string, error) {
+func soleStreamOf(ctx context.Context, js jetstream.JetStream, subjects []string) (string, error) {
 	var all []string
 	for _, subject := range subjects {
-		names, err := holders(ctx, js, subject)
+		names, err := streamsOf(ctx, js, subject)
 		if err != nil {
 			return "", err
 		}
-		names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, boxPrefix) })
+		names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, letterStreamPrefix) })
 		if len(names) == 0 {
 			return "", fmt.Errorf("no stream holds subject %q: create one (nats stream add --subjects %[1]q), or correct Config.Subjects", subject)
 		}
@@ -67,8 +67,8 @@ func soleHolder(ctx context.Context, js jetstream.JetStream, subjects []string) 
 	return all[0], nil
 }
 
-// holders names the streams that take some of what subject matches.
-func holders(ctx context.Context, js jetstream.JetStream, subject string) ([]string, error) {
+// streamsOf names the streams that take some of what subject matches.
+func streamsOf(ctx context.Context, js jetstream.JetStream, subject string) ([]string, error) {
 	names, err := collect(js.StreamNames(ctx, jetstream.WithStreamListSubject(subject)))
 	if err != nil {
 		return nil, fmt.Errorf("find the stream of subject %q: %w", subject, err)

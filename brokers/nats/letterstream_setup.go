@@ -11,55 +11,55 @@ import (
 	"github.com/semel-go/semel/brokers/letter"
 )
 
-const boxPrefix = "SEMEL_DEAD_"
+const letterStreamPrefix = "SEMEL_DEAD_"
 
-func (s *Source) boxConfig(name string, replicas int) jetstream.StreamConfig {
+func (s *Source) letterStreamConfig(name string, replicas int) jetstream.StreamConfig {
 	token := letter.Token(name)
 	return jetstream.StreamConfig{
-		Name: boxPrefix + token, Subjects: []string{s.config.DeadLetterPrefix + "." + token + ".>"},
+		Name: letterStreamPrefix + token, Subjects: []string{s.config.DeadLetterPrefix + "." + token + ".>"},
 		Description: "Dead letters and replays of a semel consumer",
 		Retention:   jetstream.WorkQueuePolicy, Storage: jetstream.FileStorage, Replicas: replicas,
 		MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowDirect: true,
 	}
 }
 
-// openBox finds the stream, and takes its subjects as they are.
-func openBox(ctx context.Context, js jetstream.JetStream, name string) (*box, error) {
+// openLetterStream finds the stream, and takes its subjects as they are.
+func openLetterStream(ctx context.Context, js jetstream.JetStream, name string) (*letterStream, error) {
 	stream, err := js.Stream(ctx, name)
 	if err != nil {
 		return nil, fmt.Errorf("look up the dead-letter stream %q: %w", name, err)
 	}
-	b := &box{js: js, config: stream.CachedInfo().Config}
-	if len(b.config.Subjects) != 1 || !strings.HasSuffix(b.config.Subjects[0], ".>") {
-		return nil, fmt.Errorf("the dead-letter stream %q holds %q: give it one subject that ends in .>", name, b.config.Subjects)
+	s := &letterStream{js: js, config: stream.CachedInfo().Config}
+	if len(s.config.Subjects) != 1 || !strings.HasSuffix(s.config.Subjects[0], ".>") {
+		return nil, fmt.Errorf("the dead-letter stream %q holds %q: give it one subject that ends in .>", name, s.config.Subjects)
 	}
-	b.root = strings.TrimSuffix(b.config.Subjects[0], ".>")
-	return b, nil
+	s.root = strings.TrimSuffix(s.config.Subjects[0], ".>")
+	return s, nil
 }
 
-// checkBox passes when the stream is fit for use, or nothing is in the way of creating it.
-func checkBox(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig, source string) error {
-	b, err := openBox(ctx, js, want.Name)
+// checkLetterStream passes when the stream is fit for use, or nothing is in the way of creating it.
+func checkLetterStream(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig, source string) error {
+	s, err := openLetterStream(ctx, js, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return checkBoxSubject(ctx, js, want)
+		return checkLetterSubject(ctx, js, want)
 	} else if err != nil {
 		return err
 	}
-	if err := b.checkSettings(); err != nil {
+	if err := s.checkSettings(); err != nil {
 		return err
 	}
 	if source != "" {
-		err = b.replayDurable(source).check(ctx)
+		err = s.replayDurable(source).check(ctx)
 	}
-	return errors.Join(err, b.checkRoutes(ctx))
+	return errors.Join(err, s.checkWaitingReplays(ctx))
 }
 
-func checkBoxSubject(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig) error {
+func checkLetterSubject(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig) error {
 	subject := want.Subjects[0]
 	if checkSubjects(want.Subjects) != nil || strings.Contains(subject, "*") {
 		return fmt.Errorf("dead letters can't go to %q: set Config.DeadLetterPrefix to words joined by dots, with no wildcard", subject)
 	}
-	names, err := holders(ctx, js, subject)
+	names, err := streamsOf(ctx, js, subject)
 	if err != nil {
 		return err
 	}
@@ -72,11 +72,11 @@ func checkBoxSubject(ctx context.Context, js jetstream.JetStream, want jetstream
 	return nil
 }
 
-// createBox finds the stream or creates it, and refuses one that could lose letters.
-func createBox(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig) (*box, error) {
-	b, err := openBox(ctx, js, want.Name)
+// createLetterStream finds the stream or creates it, and refuses one that could lose letters.
+func createLetterStream(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig) (*letterStream, error) {
+	s, err := openLetterStream(ctx, js, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if err := checkBoxSubject(ctx, js, want); err != nil {
+		if err := checkLetterSubject(ctx, js, want); err != nil {
 			return nil, err
 		}
 		if _, err := js.CreateStream(ctx, want); err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
@@ -84,16 +84,16 @@ func createBox(ctx context.Context, js jetstream.JetStream, want jetstream.Strea
 				"--retention work --storage file --replicas %d --max-msgs-per-subject 1 --discard new --allow-direct --defaults",
 				err, want.Name, want.Subjects[0], want.Replicas)
 		}
-		b, err = openBox(ctx, js, want.Name)
+		s, err = openLetterStream(ctx, js, want.Name)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return b, b.checkSettings()
+	return s, s.checkSettings()
 }
 
-func (b *box) checkSettings() error {
-	c := b.config
+func (s *letterStream) checkSettings() error {
+	c := s.config
 	var needs []string
 	for _, rule := range []struct {
 		broken bool

@@ -216,12 +216,12 @@ func TestClusterLosesItsLeaderAndNoMessage(t *testing.T) {
 	open()
 	h.awaitDurable(t, settled)
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		box, err := nats.NewSource(h.js.Conn(), nats.Config{}).DeadLetters(t.Context(), "billing")
+		dead, err := nats.NewSource(h.js.Conn(), nats.Config{}).DeadLetters(t.Context(), "billing")
 		require.NoError(c, err)
 		replayed := 0
-		for l, err := range box.List(t.Context()) {
+		for l, err := range dead.List(t.Context()) {
 			require.NoError(c, err)
-			require.NoError(c, box.Replay(t.Context(), []*consumer.Letter{l}))
+			require.NoError(c, dead.Replay(t.Context(), []*consumer.Letter{l}))
 			replayed++
 		}
 		require.Equal(c, 1, replayed)

@@ -23,72 +23,72 @@ const (
 	// sooner, but a full engine makes none.
 	watchEvery = 5 * time.Second
 	retryEvery = 250 * time.Millisecond
-	// secondLook is the wait before a missing stream or durable is believed. A
+	// recheckAfter is the wait before a missing stream or durable is believed. A
 	// node that has just started can deny one that the cluster has.
-	secondLook     = time.Second
+	recheckAfter   = time.Second
 	requeueTimeout = 5 * time.Second
 )
 
-// A flow moves the messages of one durable into the engine.
-type flow struct {
+// A reader moves the messages of one durable into the engine.
+type reader struct {
 	binding
-	// part names the flow in reports of an outage.
+	// part names the reader in reports of an outage.
 	part      string
 	intake    consumer.Intake
 	partition consumer.Partition
 	log       *slog.Logger
-	ledger    *ledger
+	acks      *ackTracker
 	// inbox is set when the messages are replays.
 	inbox *replayInbox
-	// oldError is the connection's last error from before this flow.
+	// oldError is the connection's last error from before this reader.
 	oldError error
 }
 
-func newFlow(part string, b binding, in consumer.Intake, log *slog.Logger) *flow {
+func newReader(part string, b binding, in consumer.Intake, log *slog.Logger) *reader {
 	conn := b.js.Conn()
-	return &flow{
+	return &reader{
 		binding: b, part: part, intake: in, partition: in.Assign(), log: log,
-		ledger: newLedger(conn, b.info), oldError: conn.LastError(),
+		acks: newAckTracker(conn, b.info), oldError: conn.LastError(),
 	}
 }
 
 // run fetches until ctx ends or it calls stop, and then drains and gives back.
-func (f *flow) run(ctx context.Context, stop func()) error {
-	var settler sync.WaitGroup
+func (r *reader) run(ctx context.Context, stop func()) error {
+	var acking sync.WaitGroup
 	drained := make(chan struct{})
-	settler.Go(func() { f.ledger.run(drained) })
+	acking.Go(func() { r.acks.run(drained) })
 
 	// The engine drains while the last pull comes to its end.
 	var group errgroup.Group
 	startDrain := sync.OnceFunc(func() {
-		group.Go(func() error { f.partition.Drain(); return nil })
+		group.Go(func() error { r.partition.Drain(); return nil })
 	})
 	group.Go(func() error {
 		defer stop()
-		return f.watch(ctx)
+		return r.watch(ctx)
 	})
 	group.Go(func() error {
 		defer startDrain()
 		defer stop()
-		return f.fetch(ctx, startDrain)
+		return r.fetch(ctx, startDrain)
 	})
 	err := group.Wait()
 
 	close(drained)
-	settler.Wait()
-	if lost := f.ledger.close(context.WithoutCancel(ctx)); lost != nil && err == nil {
-		f.log.WarnContext(ctx, "the server did not confirm the last acknowledgements, so it may deliver those messages again",
-			"stream", f.stream.Name, "error", lost)
+	acking.Wait()
+	if lost := r.acks.close(context.WithoutCancel(ctx)); lost != nil && err == nil {
+		r.log.WarnContext(ctx, "the server did not confirm the last acknowledgements, so it may deliver those messages again",
+			"stream", r.stream.Name, "error", lost)
 	}
 	return err
 }
 
-func (f *flow) fetch(ctx context.Context, startDrain func()) error {
-	p, err := newPuller(f.binding, f.inbox != nil)
+func (r *reader) fetch(ctx context.Context, startDrain func()) error {
+	p, err := newPuller(r.binding, r.inbox != nil)
 	if err != nil {
 		return err
 	}
-	defer p.close(func(msg *nats.Msg, d delivery) { f.ledger.hold(msg.Reply, d) })
+	defer p.close(func(msg *nats.Msg, d delivery) { r.acks.track(msg.Reply, d) })
 
 	stopping := false
 	onStop := func() { stopping = true; startDrain() }
@@ -96,28 +96,28 @@ func (f *flow) fetch(ctx context.Context, startDrain func()) error {
 	redelivering := false
 	take := func(msg *nats.Msg, d delivery) {
 		redelivering = d.count > 1
-		h := f.ledger.hold(msg.Reply, d)
+		held := r.acks.track(msg.Reply, d)
 		switch {
-		case h == nil, stopping, fatal != nil:
-		case f.inbox == nil:
-			f.partition.Deliver(newMessage(msg, f.stream.Name, d), h)
+		case held == nil, stopping, fatal != nil:
+		case r.inbox == nil:
+			r.partition.Deliver(newMessage(msg, r.stream.Name, d), held)
 		default:
-			fatal = f.takeReplay(ctx, newMessage(msg, f.stream.Name, d), h)
+			fatal = r.takeReplay(ctx, newMessage(msg, r.stream.Name, d), held)
 		}
 	}
 
 	for paused := false; ctx.Err() == nil && fatal == nil; {
-		messages, bytes, full := f.partition.Room(ctx)
+		messages, bytes, full := r.partition.Room(ctx)
 		if full != nil {
 			break
 		}
 		err := p.pull(ctx, messages, bytes, take, onStop)
 		if err != nil && fatal == nil && ctx.Err() == nil {
 			paused = true
-			fatal = f.awaitServer(ctx, p, err)
+			fatal = r.awaitServer(ctx, p, err)
 		} else if paused {
 			paused = false
-			f.intake.Outage(f.part, nil)
+			r.intake.Outage(r.part, nil)
 		}
 	}
 
@@ -135,10 +135,10 @@ func (f *flow) fetch(ctx context.Context, startDrain func()) error {
 
 // awaitServer returns once the durable answers again. Pulling before that would
 // pile up requests in the connection's buffer, which then all land at once.
-func (f *flow) awaitServer(ctx context.Context, p *puller, cause error) error {
-	f.intake.Outage(f.part, fmt.Errorf("nats: pull from %v: %w", f.durable, cause))
+func (r *reader) awaitServer(ctx context.Context, p *puller, cause error) error {
+	r.intake.Outage(r.part, fmt.Errorf("nats: pull from %v: %w", r.durable, cause))
 	for pause.For(ctx, retryEvery) {
-		info, err := f.examine(ctx)
+		info, err := r.inspect(ctx)
 		switch {
 		case err == nil:
 			p.limits = info.Config
@@ -146,16 +146,16 @@ func (f *flow) awaitServer(ctx context.Context, p *puller, cause error) error {
 		case retry.IsPermanent(err):
 			return err
 		case ctx.Err() == nil:
-			f.intake.Outage(f.part, fmt.Errorf("nats: %w", err))
+			r.intake.Outage(r.part, fmt.Errorf("nats: %w", err))
 		}
 	}
 	return nil
 }
 
-func (f *flow) watch(ctx context.Context) error {
-	part := f.part + " keep-alive"
+func (r *reader) watch(ctx context.Context) error {
+	part := r.part + " keep-alive"
 	for wait := watchEvery; pause.For(ctx, wait); {
-		_, err := f.examine(ctx)
+		_, err := r.inspect(ctx)
 		if retry.IsPermanent(err) {
 			return err
 		}
@@ -163,32 +163,32 @@ func (f *flow) watch(ctx context.Context) error {
 			wait = retryEvery
 		}
 		if ctx.Err() == nil {
-			f.intake.Outage(part, err)
+			r.intake.Outage(part, err)
 		}
 	}
 	return nil
 }
 
-// examine looks at the durable. Its error is permanent if no retry can mend it.
-func (f *flow) examine(ctx context.Context) (*jetstream.ConsumerInfo, error) {
-	conn := f.js.Conn()
+// inspect looks at the durable. Its error is permanent if no retry can mend it.
+func (r *reader) inspect(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	conn := r.js.Conn()
 	switch last := conn.LastError(); {
 	case conn.IsClosed():
 		return nil, retry.Permanent(errors.Join(errClosed, last))
 	case !conn.IsConnected():
 		return nil, errors.Join(nats.ErrDisconnected, last)
-	case errors.Is(last, nats.ErrPermissionViolation) && !errors.Is(last, f.oldError) && f.isNamedIn(last):
+	case errors.Is(last, nats.ErrPermissionViolation) && !errors.Is(last, r.oldError) && r.isNamedIn(last):
 		return nil, retry.Permanent(fmt.Errorf("grant the user this subject: %w", last))
 	}
 
-	info, err := f.lookUp(ctx)
+	info, err := r.lookUp(ctx)
 	if isMissing(err) {
 		// Its successor may reuse the sequences of what is held.
-		f.ledger.abandon()
-		if !pause.For(ctx, secondLook) {
+		r.acks.forget()
+		if !pause.For(ctx, recheckAfter) {
 			return nil, ctx.Err()
 		}
-		if info, err = f.lookUp(ctx); isMissing(err) {
+		if info, err = r.lookUp(ctx); isMissing(err) {
 			return nil, retry.Permanent(fmt.Errorf("deleted while in use; restore the stream if it is gone, and start again: %w", err))
 		}
 	}
@@ -197,14 +197,14 @@ func (f *flow) examine(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	f.ledger.follow(info)
+	r.acks.follow(info)
 	return info, nil
 }
 
 // isNamedIn reports whether the subject that refusal quotes is this durable's, and
 // not that of another on the same connection whose name starts alike.
-func (f *flow) isNamedIn(refusal error) bool {
-	tokens := "." + f.stream.Name + "." + f.name
+func (r *reader) isNamedIn(refusal error) bool {
+	tokens := "." + r.stream.Name + "." + r.name
 	return strings.Contains(refusal.Error(), tokens+".") || strings.Contains(refusal.Error(), tokens+`"`)
 }
 
