@@ -44,6 +44,10 @@ type Config struct {
 	// the broker keeps a message.
 	Lease, Retention time.Duration
 
+	// PoisonQueue is for a router whose PoisonQueue middleware comes after this one,
+	// and so never sees a mismatch or a missing key. Give it that same middleware.
+	PoisonQueue message.HandlerMiddleware
+
 	// OutsideSubscriberTx lets [Middleware] serve a watermill-sql subscriber, by
 	// promising that the handler writes nothing in the subscriber's transaction.
 	// Such a write could be rolled back after its key was done.

@@ -143,6 +143,9 @@ func (d *delivery) claimFailed(err error) bool { return !d.ran && !store.Unmenda
 
 // fail returns err as it is if the message is to blame, and marked otherwise.
 func (d *delivery) fail(ctx context.Context, err error) ([]*message.Message, error) {
+	if d.failure == nil && errors.Is(err, store.ErrMismatch) {
+		return d.refuse(err)
+	}
 	if d.failure == nil {
 		d.setBack()
 	}
@@ -150,7 +153,7 @@ func (d *delivery) fail(ctx context.Context, err error) ([]*message.Message, err
 	case d.failure != nil && cancelled && ShouldPoison(err):
 		// Not every client wraps the context's error in its own.
 		return nil, interrupted(err)
-	case d.failure != nil, errors.Is(err, store.ErrMismatch), errors.Is(err, errUncommitted):
+	case d.failure != nil, errors.Is(err, errUncommitted):
 		return d.publishable(), err
 	}
 	return nil, interrupted(err)
@@ -162,12 +165,12 @@ func (d *delivery) replay(ctx context.Context, data []byte, err error) ([]*messa
 	if err == nil {
 		output, err = decodeOutput(context.WithoutCancel(ctx), data)
 	}
-	if err != nil || len(output) > 0 {
+	if err != nil {
+		return d.refuse(fmt.Errorf("watermill: a duplicate's output may never have been published: %w", err))
+	}
+	if len(output) > 0 {
 		// The router nacks if it can't publish, and doesn't tell the middleware.
 		d.handler.pacer.note(&d.call)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("watermill: a duplicate's output may never have been published: %w", err)
 	}
 	return output, nil
 }

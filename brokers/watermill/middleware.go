@@ -3,10 +3,11 @@ package watermill
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
+	wmsql "github.com/ThreeDotsLabs/watermill-sql/v4/pkg/sql"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"golang.org/x/time/rate"
 
 	"github.com/semel-go/semel/internal/stack"
 	"github.com/semel-go/semel/observe"
@@ -25,12 +26,18 @@ import (
 func Middleware(backend store.Backend, config Config) message.HandlerMiddleware {
 	s := backend.Core()
 	return newMiddleware(s, &config, func(ctx context.Context, d *delivery) (result, error) {
-		d.handler.firstMessage.Do(func() { d.handler.subscriberHasTx = message.SubscriberNameFromCtx(ctx) == "sql.Subscriber" })
-		if d.handler.subscriberHasTx && !config.OutsideSubscriberTx {
+		if !config.OutsideSubscriberTx && inSubscriberTx(ctx) {
 			return result{}, errSubscriberTx
 		}
 		return store.Do(ctx, s, d.call, func(ctx context.Context) ([]byte, error) { return d.run(ctx, d.msg) })
 	}, (*delivery).claimFailed)
+}
+
+// inSubscriberTx looks for the transaction itself, which a decorator passes on. The
+// subscriber's name covers earlier major versions, whose context keys differ.
+func inSubscriberTx(ctx context.Context) bool {
+	_, found := wmsql.TxFromContext(ctx)
+	return found || message.SubscriberNameFromCtx(ctx) == "sql.Subscriber"
 }
 
 var errSubscriberTx = fmt.Errorf("%w: under a lease a key stays done when watermill-sql's transaction rolls back: "+
@@ -51,9 +58,8 @@ type handler struct {
 	identifier identifier
 	pacer      pacer
 	firstTries firstTries
-
-	firstMessage    sync.Once
-	subscriberHasTx bool
+	// stuckLog keeps a refused message that comes back from filling the log.
+	stuckLog rate.Sometimes
 }
 
 func newMiddleware(
@@ -65,6 +71,7 @@ func newMiddleware(
 	}
 	return func(next message.HandlerFunc) message.HandlerFunc {
 		h := &handler{next: next, store: s, do: do, isOutage: isOutage, identifier: identifier{config: config}}
+		h.stuckLog.Interval = time.Minute
 		return h.handle
 	}
 }
@@ -82,9 +89,8 @@ func (h *handler) handle(msg *message.Message) ([]*message.Message, error) {
 	} else {
 		if err := h.identifier.identify(d); err != nil {
 			h.pacer.wait(ctx, &d.call)
-			h.pacer.note(&d.call)
 			h.store.Options().Observer.Observe(observe.Event{Kind: observe.Message, Consumer: d.call.Scope.Name, Outcome: observe.Failed})
-			return nil, err
+			return d.refuse(err)
 		}
 		if deadline, ok := ctx.Deadline(); ok {
 			d.timeout = time.Until(deadline)

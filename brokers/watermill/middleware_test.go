@@ -3,6 +3,8 @@ package watermill_test
 import (
 	"context"
 	"io"
+	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -260,4 +262,18 @@ func TestAKeyFromAnEarlierReleaseIsStillChecked(t *testing.T) {
 	mustHandle(t, handle, payment("p1"))
 	_, err = handle(message.NewMessage("p1", []byte("{}")))
 	assert.ErrorIs(t, err, store.ErrMismatch)
+}
+
+func TestARefusedMessageThatKeepsComingBackIsLoggedWithItsCure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		s := store.New(memory.NewDriver(), store.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		defer s.Close()
+		handle := watermill.Middleware(s, billing)(nil)
+		for range 30 {
+			_, err := handle(payment(""))
+			require.ErrorIs(t, err, consumer.ErrNoKey)
+		}
+		assert.Equal(t, 1, strings.Count(log.String(), "set Config.PoisonQueue"))
+	})
 }

@@ -30,8 +30,9 @@ type setback struct {
 	until time.Time
 }
 
-// note lengthens the wait before the call's key is tried again.
-func (p *pacer) note(call *store.Call) {
+// note lengthens the wait before the call's key is tried again, and returns how
+// often that has happened lately.
+func (p *pacer) note(call *store.Call) int {
 	id := call.Scope.ID(call.Key)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -41,6 +42,7 @@ func (p *pacer) note(call *store.Call) {
 	}
 	p.newer[id] = setback{count, time.Now().Add(pause.After(count))}
 	p.active.Store(true)
+	return count
 }
 
 // wait returns when the call's key is due, or ctx has ended.

@@ -26,6 +26,27 @@ func ShouldPoison(err error) bool {
 
 func interrupted(cause error) error { return fmt.Errorf("%w: %w", ErrInterrupted, cause) }
 
+// stuckAfter is how often a refused message comes back before that is logged. It is
+// more than a Retry usually makes, and takes a few seconds.
+const stuckAfter = 12
+
+// refuse ends a delivery that no handler may see and no redelivery can mend. A
+// PoisonQueue further in can't be reached without running the handler, so it takes
+// the one in the Config.
+func (d *delivery) refuse(cause error) ([]*message.Message, error) {
+	h := d.handler
+	if h.pacer.note(&d.call) >= stuckAfter {
+		h.stuckLog.Do(func() {
+			h.store.Options().Logger.Error("semel: a refused message keeps coming back, as no poison queue sees it: "+
+				"add PoisonQueue before semel's middleware, or set Config.PoisonQueue", "consumer", d.call.Scope.Name, "error", cause)
+		})
+	}
+	if poisonQueue := h.identifier.config.PoisonQueue; poisonQueue != nil {
+		return poisonQueue(func(*message.Message) ([]*message.Message, error) { return nil, cause })(d.msg)
+	}
+	return nil, cause
+}
+
 // poisonReasonKey is the metadata that PoisonQueue sets before it returns nil.
 const poisonReasonKey = "reason_poisoned"
 

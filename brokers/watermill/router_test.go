@@ -127,19 +127,26 @@ func TestAPoisonedMessageThatIsSentAgainRuns(t *testing.T) {
 	assert.Empty(t, letters.sent)
 }
 
-func TestABadKeyGoesToThePoisonQueue(t *testing.T) {
+func TestABadKeyGoesToThePoisonQueueOnEitherSide(t *testing.T) {
 	t.Parallel()
-	letters, charge := newOutbox(), new(counter)
-	r := newRig(t, charge.handle, poisonQueue(t, letters), watermill.Middleware(newStore(t), billing))
-	r.send(payment("p1"))
-	for want, msg := range map[string]*message.Message{
-		store.ErrMismatch.Error(): message.NewMessage("p1", []byte(`{"cents":999}`)),
-		consumer.ErrNoKey.Error(): payment(""),
+	letters := newOutbox()
+	queue := poisonQueue(t, letters)
+	for _, stack := range [][]message.HandlerMiddleware{
+		{queue, watermill.Middleware(newStore(t), billing)},
+		{watermill.Middleware(newStore(t), watermill.Config{Name: "billing", PoisonQueue: queue}), queue},
 	} {
-		r.send(msg)
-		assert.Contains(t, routertest.Next(t, letters.sent).Metadata.Get(middleware.ReasonForPoisonedKey), want)
+		charge := new(counter)
+		r := newRig(t, charge.handle, stack...)
+		r.send(payment("p1"))
+		for want, msg := range map[string]*message.Message{
+			store.ErrMismatch.Error(): message.NewMessage("p1", []byte(`{"cents":999}`)),
+			consumer.ErrNoKey.Error(): payment(""),
+		} {
+			r.send(msg)
+			assert.Contains(t, routertest.Next(t, letters.sent).Metadata.Get(middleware.ReasonForPoisonedKey), want)
+		}
+		assert.EqualValues(t, 1, charge.runs.Load())
 	}
-	assert.EqualValues(t, 1, charge.runs.Load())
 }
 
 func TestAHandlerMayAckOrNackByItself(t *testing.T) {

@@ -44,6 +44,7 @@ type rig struct {
 	middlewares []message.HandlerMiddleware
 	ackDeadline time.Duration // none by default, so nothing can rely on it
 	results     routertest.Results
+	decorated   bool
 }
 
 func newRig(t *testing.T) *rig {
@@ -86,11 +87,16 @@ func (r *rig) publish(uuids ...string) {
 // run starts a handler that books each message as it would without semel, and then calls more.
 func (r *rig) run(more func(*message.Message) error) *message.Router {
 	const soon = 5 * time.Millisecond
+	var subscriber message.Subscriber
 	subscriber, err := wmsql.NewSubscriber(r.beginner, wmsql.SubscriberConfig{
 		SchemaAdapter: everyRow{}, OffsetsAdapter: wmsql.DefaultPostgreSQLOffsetsAdapter{}, InitializeSchema: true,
 		AckDeadline: &r.ackDeadline, PollInterval: 4 * soon, ResendInterval: soon, RetryInterval: soon,
 	}, wm.NopLogger{})
 	require.NoError(r.t, err)
+	if r.decorated {
+		subscriber, err = message.MessageTransformSubscriberDecorator(func(*message.Message) {})(subscriber)
+		require.NoError(r.t, err)
+	}
 	return routertest.Run(r.t, func(router *message.Router) {
 		router.AddMiddleware(r.results.Middleware)
 		router.AddMiddleware(r.middlewares...)
@@ -237,11 +243,14 @@ func TestALeaseOnThisSubscriberIsRefusedUntilTheUserVouchesForIt(t *testing.T) {
 	defer keys.Close()
 	r.middlewares[0] = watermill.Middleware(keys, billing)
 	r.publish("p1", "p1", "p2")
-	router := r.run(func(*message.Message) error { return errors.New("the handler ran") })
-	err := routertest.Next(t, r.results)
-	require.ErrorContains(t, err, "use sqltx.Middleware")
-	assert.False(t, watermill.ShouldPoison(err))
-	require.NoError(t, router.Close())
+	for _, r.decorated = range []bool{false, true} {
+		r.results = routertest.NewResults()
+		router := r.run(func(*message.Message) error { return errors.New("the handler ran") })
+		err := routertest.Next(t, r.results)
+		require.ErrorContains(t, err, "use sqltx.Middleware")
+		assert.False(t, watermill.ShouldPoison(err))
+		require.NoError(t, router.Close())
+	}
 
 	r.middlewares[0] = watermill.Middleware(keys, watermill.Config{Name: "billing", OutsideSubscriberTx: true})
 	r.run(func(*message.Message) error { return nil })
