@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -59,14 +60,32 @@ func isPadding(r rune) bool {
 	return unicode.IsSpace(r) || r == '\uFEFF' || r == '\u200B' || r == '\x1A'
 }
 
+var (
+	tableRule   = regexp.MustCompile(`^[-+=|─┼┌┬┐├┤└┴┘ ]{3,}$|^-\[ RECORD `)
+	rowCount    = regexp.MustCompile(`^\(\d+ [\pL ]+\)$|^\d+ rows? (in set|selected)`)
+	roundedCell = regexp.MustCompile(`^\d([.,]\d+)?E\+\d+$`)
+)
+
+// doubtAbout says why a line looks like more than a key, or less. To mark it would
+// leave the real key to run again.
 func doubtAbout(key string) string {
 	switch {
 	case !utf8.ValidString(key) || strings.ContainsAny(key, "\x00\uFFFD"):
 		return "is not UTF-8: save the list as UTF-8"
 	case strings.ContainsFunc(key, unicode.IsControl):
 		return "has a tab or a control character: export the key's column alone"
-	case strings.HasPrefix(key, `"`):
+	case strings.ContainsAny(key, `"“”`) || strings.HasPrefix(key, "'"):
 		return "is quoted: export the keys without quotes"
+	case strings.HasPrefix(key, `\x`):
+		return "is a bytea in hexadecimal: export convert_from(key, 'UTF8')"
+	case tableRule.MatchString(key) || rowCount.MatchString(key):
+		return "is part of a printed table: export the keys alone, as psql -At does"
+	case strings.HasPrefix(key, "# ") || strings.HasPrefix(key, "```"):
+		return "is a comment or a code fence: leave only the keys"
+	case roundedCell.MatchString(key):
+		return "is a number that a spreadsheet has rounded: export the keys as text"
+	case strings.ContainsAny(key, ",;|│"):
+		return "has a comma, a semicolon or a bar, and may be several columns: export the key's column alone"
 	}
 	return ""
 }

@@ -56,6 +56,30 @@ func TestADoubtfulLineIsRefusedUnlessRaw(t *testing.T) {
 	assert.ErrorContains(t, err, "no keys")
 }
 
+func TestAnExportThatIsMoreThanTheKeysIsRefusedWithItsCause(t *testing.T) {
+	for list, cause := range map[string]string{
+		"a,2026-01-01\nb,2026-01-02\n":                "several columns",
+		"a;2026-01-01\n":                              "several columns",
+		"a|2026-01-01\n":                              "several columns",
+		" key \n-----\n a\n b\n(2 rows)\n":            "psql -At",
+		" key \n─────\n a\n":                          "psql -At",
+		"key\na\n(1 row)\n":                           "psql -At",
+		"key\na\nb\n(2 Zeilen)\n":                     "psql -At",
+		"-[ RECORD 1 ]\nkey | a\n":                    "psql -At",
+		"+-----+\n| key |\n+-----+\n| a   |\n+-----+": "printed table",
+		"# Exported today\na":                         "comment",
+		`{"key":"a"}`:                                 "quoted",
+		`\x6162`:                                      "convert_from",
+		"1.23457E+17\n":                               "spreadsheet",
+	} {
+		_, err := readKeys(list, false)
+		assert.ErrorContains(t, err, cause, list)
+	}
+	keys, err := readKeys("/shop|1\n", true)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"/shop|1"}, keys)
+}
+
 func FuzzKeysAreWholeLines(f *testing.F) {
 	f.Add("a\r\n\rb\n", false)
 	f.Add("a\r\r", true)
