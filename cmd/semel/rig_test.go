@@ -90,6 +90,7 @@ func (s shell) fails(cause string, args ...string) string {
 	stdout, stderr, err := s.run(args...)
 	require.EqualError(s.t, err, "exit status 1", "%q: %s", args, stdout+stderr)
 	require.Contains(s.t, stderr, cause)
+	require.NotContains(s.t, stderr, "trying again for up to 2m", "a wrong setting is no outage")
 	return stdout + stderr
 }
 

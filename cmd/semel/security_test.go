@@ -111,7 +111,7 @@ func TestBrokersAreReachedOverMutualTLS(t *testing.T) {
 
 func TestTLSNeverFallsBackToPlainText(t *testing.T) {
 	t.Parallel()
-	sh := shell{t: t, env: []string{"SEMEL_NAME=n"}}
+	sh := shell{t: t, env: []string{"SEMEL_NAME=n", "SEMEL_WAIT=1ms"}} // The fake meets a handshake with silence.
 	for _, url := range []string{testenv.NATS(t), startFakeKafka(t)} {
 		sh.fails(notSetUp, "dlq", "list", "--broker", url)
 		sh.fails("TLS", "dlq", "list", "--broker", url, "--tls")

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -46,14 +47,14 @@ func (a *app) checkCommand() *cobra.Command {
 
 func (a *app) checkStore(ctx context.Context) (findings []store.Finding) {
 	err := a.withStore(ctx, existing, func(s *open.Backend) error {
+		check := s.Check
 		switch {
 		case s.Postgres != nil:
-			findings = s.Postgres.Check(ctx)
+			check = s.Postgres.Check
 		case s.SQLite != nil:
-			findings = s.SQLite.Check(ctx)
-		default:
-			findings = s.Check(ctx)
+			check = s.SQLite.Check
 		}
+		findings = a.runChecks(ctx, check)
 		return nil
 	})
 	return append([]store.Finding{{Check: "open", Err: err}}, findings...)
@@ -64,9 +65,8 @@ func (a *app) checkBroker(ctx context.Context, topics []string) (findings []stor
 		a.note("give --name and --topic to check all that a consumer needs of the broker")
 	}
 	err := a.withBroker(ctx, topics, func(source *open.Source) error {
-		findings = source.Check(ctx, consumer.Subscription{
-			Name: a.name, Lease: store.DefaultLease, DeadLetters: a.name != "", Logger: slog.New(slog.DiscardHandler),
-		})
+		sub := consumer.Subscription{Name: a.name, Lease: store.DefaultLease, DeadLetters: a.name != "", Logger: slog.New(slog.DiscardHandler)}
+		findings = a.runChecks(ctx, func(ctx context.Context) []store.Finding { return source.Check(ctx, sub) })
 		return nil
 	})
 	if a.name == "" { // then there is no group or durable to check
@@ -75,6 +75,18 @@ func (a *app) checkBroker(ctx context.Context, topics []string) (findings []stor
 	if err != nil {
 		findings = append(findings, store.Finding{Check: "open", Err: err})
 	}
+	return findings
+}
+
+// runChecks repeats checks that an outage has failed.
+func (a *app) runChecks(ctx context.Context, check func(context.Context) []store.Finding) (findings []store.Finding) {
+	_ = a.connect(ctx, func() (err error) { // The findings hold the error.
+		findings = check(ctx)
+		for _, f := range findings {
+			err = errors.Join(err, f.Err)
+		}
+		return err
+	})
 	return findings
 }
 

@@ -10,9 +10,11 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/time/rate"
 
 	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/consumer"
@@ -30,7 +32,8 @@ type Process struct {
 
 // Run runs the command, and returns its exit status.
 func Run(ctx context.Context, p Process) int {
-	a := &app{output: newOutput(p.Stdout, p.Stderr)}
+	a := &app{output: newOutput(p.Stdout, p.Stderr), wait: text.Duration(defaultWait)}
+	a.outageNote.Interval = 10 * time.Second
 	root := a.command(p.Getenv)
 	root.SetArgs(append([]string{}, p.Args...)) // given nil, cobra reads os.Args
 	root.SetIn(p.Stdin)
@@ -60,6 +63,8 @@ type app struct {
 	*output
 	storeURL, brokerURL, name string
 	security                  open.Security
+	wait                      text.Duration
+	outageNote                rate.Sometimes
 }
 
 func (a *app) command(getenv func(string) string) *cobra.Command {
@@ -80,6 +85,7 @@ func (a *app) command(getenv func(string) string) *cobra.Command {
 	flags.StringVar(&a.brokerURL, "broker", "", "the broker's `URL`: nats:// or kafka://")
 	flags.StringVar(&a.name, "name", "", "the consumer's name")
 	flags.BoolVar(&a.json, "json", false, "print one JSON object a line")
+	flags.Var(&a.wait, "wait", "how long to ride out an outage of the store or the broker")
 	flags.BoolVar(&a.security.TLS, "tls", false, "reach the broker over TLS")
 	flags.StringVar(&a.security.CAFile, "tls-ca", "", "`FILE` of the authorities to trust, in PEM")
 	flags.StringVar(&a.security.CertFile, "tls-cert", "", "`FILE` of the client's certificate, in PEM")
@@ -94,7 +100,7 @@ func (a *app) command(getenv func(string) string) *cobra.Command {
 		flags.VisitAll(func(f *pflag.Flag) {
 			variable := "SEMEL_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
 			if value := strings.TrimRight(getenv(variable), "\r\n"); value != "" && !f.Changed && f.Value.Set(value) != nil {
-				err = fmt.Errorf("%s must be true or false", variable)
+				err = fmt.Errorf("%s must be %s", variable, cmp.Or(map[string]string{"wait": "a duration such as 30s"}[f.Name], "true or false"))
 			}
 		})
 		return err
@@ -145,7 +151,11 @@ func (a *app) withStore(ctx context.Context, options open.StoreOptions, use func
 	}
 	options.Store.PurgeEvery = -1
 	options.Store.Logger = slog.New(slog.NewTextHandler(a.stderr.Writer(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	backend, err := open.Store(ctx, a.storeURL, options)
+	var backend *open.Backend
+	err := a.connect(ctx, func() (err error) {
+		backend, err = open.Store(ctx, a.storeURL, options)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -159,7 +169,11 @@ func (a *app) withBroker(ctx context.Context, topics []string, use func(*open.So
 	if a.brokerURL == "" {
 		return errNoBroker
 	}
-	source, err := open.Broker(ctx, a.brokerURL, open.BrokerOptions{Topics: topics, Security: a.security})
+	var source *open.Source
+	err := a.connect(ctx, func() (err error) {
+		source, err = open.Broker(ctx, a.brokerURL, open.BrokerOptions{Topics: topics, Security: a.security})
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -171,11 +185,15 @@ func (a *app) withDeadLetters(ctx context.Context, use func(consumer.DeadLetters
 		return errNoName
 	}
 	return a.withBroker(ctx, nil, func(source *open.Source) error {
-		letters, err := source.DeadLetters(ctx, a.name)
+		var letters consumer.DeadLetters
+		err := a.connect(ctx, func() (err error) {
+			letters, err = source.DeadLetters(ctx, a.name)
+			return err
+		})
 		if err != nil {
 			return err
 		}
-		return errors.Join(use(letters), letters.Close())
+		return errors.Join(use(retryingLetters{letters, a}), letters.Close())
 	})
 }
 

@@ -118,7 +118,11 @@ func (a *app) explain(ctx context.Context, key string) error {
 
 // search returns the records of key in a stable order.
 func (a *app) search(ctx context.Context, s *open.Backend, key string) ([]store.Record, error) {
-	records, err := s.Search(ctx, a.name, key)
+	var records []store.Record
+	err := a.retry(ctx, func() (err error) {
+		records, err = s.Search(ctx, a.name, key)
+		return err
+	})
 	slices.SortFunc(records, func(x, y store.Record) int {
 		return slices.Compare([]string{x.Scope.Topic, x.Scope.Tenant}, []string{y.Scope.Topic, y.Scope.Tenant})
 	})

@@ -45,7 +45,7 @@ func (a *app) forgetCommand() *cobra.Command {
 				return err
 			}
 			for _, r := range records {
-				if err := s.Forget(ctx, r.ID); err != nil {
+				if err := a.retry(ctx, func() error { return s.Forget(ctx, r.ID) }); err != nil {
 					return err
 				}
 				a.result(forgotten{key, r.Scope.Topic, r.Scope.Tenant, r.ID.String(), stateOf(r)}, func() {

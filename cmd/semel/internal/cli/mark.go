@@ -49,7 +49,7 @@ func (a *app) markCommand() *cobra.Command {
 	cmd.Flags().StringVar(&topics, "topic", "", "the topic, subject or scope under which the keys arrive; several with commas")
 	cmd.Flags().StringVar(&tenant, "tenant", "", "the keys' tenant, if the consumer has tenants")
 	cmd.Flags().Var(&m.retention, "retention", "how long to keep the keys, such as 30d")
-	cmd.Flags().BoolVar(&m.raw, "raw", false, "take each line as it is, with its spaces, tabs and quotes")
+	cmd.Flags().BoolVar(&m.raw, "raw", false, "take each line as it is, with its spaces, quotes, commas and bars")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the keys as they are read, and change nothing")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		list := cmd.InOrStdin()
@@ -120,7 +120,7 @@ func (a *app) mark(ctx context.Context, s *open.Backend, m *marking, keys iter.S
 		if listErr = cmp.Or(err, ctx.Err()); listErr != nil {
 			break
 		}
-		group.Go(func() error { return m.write(ctx, s, requests) })
+		group.Go(func() error { return a.retry(ctx, func() error { return m.write(ctx, s, requests) }) })
 	}
 	if err := cmp.Or(group.Wait(), listErr); err != nil {
 		return fmt.Errorf("%w\nit is safe to run this again with the whole list", err)

@@ -84,13 +84,15 @@ func (a *app) countRecords(ctx context.Context) (map[string]*status, error) {
 		}
 		return statuses[name]
 	}
-	if a.name != "" {
-		of(a.name)
-	}
 
 	read, stop := a.progress("records read")
 	defer stop()
-	return statuses, a.withStore(ctx, existing, func(s *open.Backend) error {
+	countAll := func(s *open.Backend) error {
+		clear(statuses)
+		read.Store(0)
+		if a.name != "" {
+			of(a.name)
+		}
 		for r, err := range s.Records(ctx) {
 			if err != nil {
 				return err
@@ -100,6 +102,9 @@ func (a *app) countRecords(ctx context.Context) (map[string]*status, error) {
 			}
 		}
 		return nil
+	}
+	return statuses, a.withStore(ctx, existing, func(s *open.Backend) error {
+		return a.retry(ctx, func() error { return countAll(s) })
 	})
 }
 

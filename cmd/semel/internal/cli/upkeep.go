@@ -56,7 +56,12 @@ func (a *app) purgeCommand() *cobra.Command {
 			options := existing
 			options.Store.Observer = purgeCounter{count: count}
 			return a.withStore(cmd.Context(), options, func(s *open.Backend) error {
-				purged, err := s.Purge(cmd.Context())
+				purged := 0
+				err := a.retry(cmd.Context(), func() error {
+					more, err := s.Purge(cmd.Context())
+					purged += more
+					return err
+				})
 				a.result(map[string]int{"purged": purged}, func() { a.line("purged %s", plural(purged, "record")) })
 				return err
 			})
