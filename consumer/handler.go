@@ -2,13 +2,10 @@ package consumer
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"runtime/debug"
-	"time"
 
-	"github.com/semel-go/semel/internal/lazyctx"
-	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/internal/engine"
+	"github.com/semel-go/semel/internal/engine/txbatch"
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
@@ -18,14 +15,7 @@ type Handler struct {
 	store        *store.Store
 	defaultBatch int // zero without transactions
 	verify       func(context.Context) error
-	start        func(*engine) mode
-}
-
-// A mode runs handlers under a lease or in transactions.
-type mode interface {
-	// advance finishes the lane's head, and may go on to those behind it. It
-	// returns the job at which it stopped short, which is now the head, or nil.
-	advance(l *lane, head *job) *job
+	mode         func(e *engine.Engine, batch int) engine.Mode
 }
 
 // Lease runs fn while it holds the message's key under a renewed lease, for
@@ -36,7 +26,9 @@ func Lease(s store.Backend, fn func(ctx context.Context, m *Message) error) Hand
 	if s == nil || fn == nil {
 		return Handler{}
 	}
-	return Handler{store: s.Core(), verify: s.Core().Verify, start: func(e *engine) mode { return newLeaseMode(e, fn) }}
+	return Handler{store: s.Core(), verify: s.Core().Verify, mode: func(e *engine.Engine, _ int) engine.Mode {
+		return engine.NewLease(e, func(ctx context.Context, try engine.Try) error { return fn(ctx, messageFor(try)) })
+	}}
 }
 
 // Tx runs fn in a transaction that also records the message's key, so its writes
@@ -51,75 +43,31 @@ func Tx[T any](s store.TxBackend[T], fn func(ctx context.Context, tx T, m *Messa
 	if fn == nil {
 		return Handler{}
 	}
-	return txHandler(s, false, 1, func(ctx context.Context, tx T, one []*Message) error { return fn(ctx, tx, one[0]) })
+	return txHandler(s, false, 1, func(ctx context.Context, tx T, one []engine.Try) error { return fn(ctx, tx, messageFor(one[0])) })
 }
 
 // TxBatch is [Tx] for set-based SQL or COPY: fn gets all the messages of a
 // transaction, without duplicates, and in order where they share an ordering key.
 // If it fails, the batch is run in halves until the message at fault is alone.
 func TxBatch[T any](s store.TxBackend[T], fn func(ctx context.Context, tx T, batch []*Message) error) Handler {
-	return txHandler(s, true, 256, fn)
+	if fn == nil {
+		return Handler{}
+	}
+	return txHandler(s, true, 256, func(ctx context.Context, tx T, tries []engine.Try) error {
+		batch := make([]*Message, len(tries))
+		for i, try := range tries {
+			batch[i] = messageFor(try)
+		}
+		return fn(ctx, tx, batch)
+	})
 }
 
-func txHandler[T any](s store.TxBackend[T], together bool, batch int, fn func(context.Context, T, []*Message) error) Handler {
-	if s == nil || fn == nil {
+func txHandler[T any](s store.TxBackend[T], together bool, defaultBatch int, handle func(context.Context, T, []engine.Try) error) Handler {
+	if s == nil {
 		return Handler{}
 	}
 	txs := s.Transactions()
-	return Handler{store: txs.Store, defaultBatch: batch, verify: txs.Verify, start: func(e *engine) mode {
-		return newTxMode(e, txs, together, fn)
+	return Handler{store: txs.Store, defaultBatch: defaultBatch, verify: txs.Verify, mode: func(e *engine.Engine, batch int) engine.Mode {
+		return txbatch.New(e, keys.TxOf(txs), txbatch.Handler[T]{Handle: handle, Batch: batch, Together: together})
 	}}
 }
-
-// invoke makes one attempt at the jobs, whose messages fn is about to handle.
-func (e *engine) invoke(handlerCtx *lazyctx.Context, fn func(context.Context) error, jobs ...*job) (err error) {
-	e.handling.Add(1)
-	defer e.handling.Add(-1)
-	handlerCtx.Until = time.Now().Add(e.cfg.Timeout)
-	defer handlerCtx.End()
-
-	var ctx context.Context = handlerCtx
-	if e.observed {
-		var end func(error)
-		ctx, end = e.cfg.Observer.StartAttempt(ctx, e.describe(jobs))
-		defer func() { end(err) }()
-	}
-	returned := false
-	defer func() {
-		switch cause := recover(); {
-		case cause != nil:
-			err = fmt.Errorf("the handler panicked: %v\n%s", cause, debug.Stack())
-		case !returned: // Its lane's goroutine is going with it, so the lane can't go on.
-			err = errors.New("consumer: a handler called runtime.Goexit, as t.Fatal does: return an error instead")
-			e.fail(err)
-		case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
-			err = &timeoutError{e.cfg.Timeout, err}
-		}
-	}()
-	err = fn(ctx)
-	returned = true
-	return err
-}
-
-func (e *engine) describe(jobs []*job) observe.Attempt {
-	attempt := observe.Attempt{
-		Consumer: e.cfg.Name, System: e.info.System, Destination: jobs[0].msg.Position.Stream,
-		Number: jobs[0].attempts + 1, Messages: make([]observe.Carrier, len(jobs)),
-	}
-	for i, j := range jobs {
-		attempt.Messages[i] = &j.msg.Headers
-	}
-	return attempt
-}
-
-// A timeoutError is what a handler returned after its time was up.
-type timeoutError struct {
-	limit time.Duration
-	err   error
-}
-
-func (e *timeoutError) Error() string {
-	return fmt.Sprintf("the handler took more than %v: %v", e.limit, e.err)
-}
-
-func (e *timeoutError) Unwrap() error { return e.err }

@@ -10,19 +10,19 @@ import (
 // Health says whether a consumer is taking messages, and if not, why. Put a
 // pointer to one in [Config.Health]. It is safe for concurrent use.
 type Health struct {
-	engine atomic.Pointer[engine]
+	intake atomic.Pointer[intake]
 }
 
 // Err is nil while the consumer is running and its store and broker are answering.
 func (h *Health) Err() error {
-	e := h.engine.Load()
+	in := h.intake.Load()
 	switch {
-	case e == nil:
+	case in == nil:
 		return errors.New("consumer: not running")
-	case e.stopping.Err() != nil:
+	case in.engine.Stopping.Err() != nil:
 		return errors.New("consumer: stopping")
 	}
-	if err := errors.Join(e.store.Health().Err, e.outages.Err()); err != nil {
+	if err := errors.Join(in.engine.Store.Health().Err, in.engine.Outages.Err()); err != nil {
 		return fmt.Errorf("consumer: paused: %w", err)
 	}
 	return nil
@@ -30,8 +30,8 @@ func (h *Health) Err() error {
 
 // StandingBy says why a healthy instance takes no messages, or is empty.
 func (h *Health) StandingBy() string {
-	if e := h.engine.Load(); e != nil {
-		if reason := e.standBy.Load(); reason != nil {
+	if in := h.intake.Load(); in != nil {
+		if reason := in.standBy.Load(); reason != nil {
 			return *reason
 		}
 	}
@@ -51,11 +51,11 @@ func (h *Health) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	_, _ = fmt.Fprintln(w, "ok") // The status is the answer.
 }
 
-// follow makes h, which may be nil, report on e until the returned function is called.
-func (h *Health) follow(e *engine) (stop func()) {
+// follow makes h, which may be nil, report on in until the returned function is called.
+func (h *Health) follow(in *intake) (stop func()) {
 	if h == nil {
 		return func() {}
 	}
-	h.engine.Store(e)
-	return func() { h.engine.CompareAndSwap(e, nil) }
+	h.intake.Store(in)
+	return func() { h.intake.CompareAndSwap(in, nil) }
 }

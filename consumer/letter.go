@@ -95,9 +95,17 @@ func (l *Letter) Rekey(key string) {
 	l.Message.Key, l.Rekeyed = key, true
 }
 
+// lasting returns the position by what no redelivery changes: its ID alone, if it has one.
+func (p Position) lasting() Position {
+	if p.ID == "" {
+		return p
+	}
+	return Position{Stream: composite(p.Stream, p.ID), Partition: -1, Time: time.Unix(0, 0)}
+}
+
 // letterID derives a letter's ID from what no redelivery changes.
 func letterID(m *Message) string {
-	p := m.Position
+	p := m.Position.lasting()
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d/%d/%d/%d/%s", m.Replays, p.Partition, p.Offset, p.Time.UnixNano(), p.Stream))
 	return hex.EncodeToString(sum[:10])
 }
@@ -106,11 +114,11 @@ func letterID(m *Message) string {
 // key's deliveries apart. Records hold it, so it must not change.
 func deliveryOf(m *Message) uint64 {
 	var space [96]byte
-	b := space[:0]
-	for _, n := range [...]int64{int64(m.Replays), int64(m.Position.Partition), m.Position.Offset, m.Position.Time.UnixNano()} {
+	b, p := space[:0], m.Position.lasting()
+	for _, n := range [...]int64{int64(m.Replays), int64(p.Partition), p.Offset, p.Time.UnixNano()} {
 		b = binary.AppendVarint(b, n)
 	}
 	hash := fnv.New64a()
-	hash.Write(append(b, m.Position.Stream...))
+	hash.Write(append(b, p.Stream...))
 	return max(hash.Sum64(), 1)
 }

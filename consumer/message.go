@@ -38,8 +38,9 @@ type Message struct {
 	Fence uint64
 	// Attempt counts from one, in this process.
 	Attempt int
-	// Reclaimed reports that an earlier holder died or was cut off while it held
-	// the key, so the effect may already have happened.
+	// Reclaimed reports an earlier run under a lease that Attempt may not count: one that
+	// died, was cut off or cancelled, or failed elsewhere. So unless Attempt is 1 and this
+	// is false, the effect may already have happened.
 	Reclaimed bool
 }
 

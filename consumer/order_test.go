@@ -113,12 +113,12 @@ func TestEachKeyRunsOnceAndInItsLanesOrder(t *testing.T) {
 				}
 				r.settle()
 
-				want, got, buried := map[int][]int{}, map[int][]int{}, map[string]bool{}
+				want, got, lettered := map[int][]int{}, map[int][]int{}, map[string]bool{}
 				for _, letter := range r.broker.Letters() {
-					buried[letter.Message.Key] = true
+					lettered[letter.Message.Key] = true
 				}
 				for n := range keys {
-					assert.Equal(t, n%17 == 0, buried[strconv.Itoa(n)], "key %d", n)
+					assert.Equal(t, n%17 == 0, lettered[strconv.Itoa(n)], "key %d", n)
 					if n%17 != 0 {
 						want[n%lanes] = append(want[n%lanes], n)
 					}

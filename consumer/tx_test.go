@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/testing/faulty"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
@@ -280,7 +281,7 @@ func TestConsumersOfOneStoreShareItsLimitOfTransactions(t *testing.T) {
 		time.Sleep(time.Second)
 		r.publishLanes(20, 20)
 		r.settle()
-		assert.EqualValues(t, txs.MaxOpen(), open.peak.Load())
+		assert.EqualValues(t, keys.TxOf(txs).MaxOpen(), open.peak.Load())
 	})
 }
 
@@ -291,7 +292,7 @@ func TestAStopDoesNotWaitForATransactionThatHasNoTurnYet(t *testing.T) {
 		txs := db.attach(i)
 		waiting := i.run(consumer.Config{}, consumer.Tx(txs, func(context.Context, *fakeTx, *consumer.Message) error { return nil }))
 		time.Sleep(time.Second)
-		other, err := txs.Begin(t.Context(), store.Request{Key: "has the one turn"})
+		other, err := keys.TxOf(txs).Begin(t.Context(), store.Request{Key: "has the one turn"})
 		require.NoError(t, err)
 		defer other.Rollback(t.Context())
 		r.publishLanes(1, 1)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/testing/faulty"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
@@ -49,18 +50,18 @@ func TestANewKeyCostsTwoSwapsAndADuplicateOneWithNoWaiting(t *testing.T) {
 	})
 }
 
-func TestAdvanceCommitsAndClaimsInOneSwap(t *testing.T) {
+func TestACommitAndTheNextClaimShareOneSwap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, memory.NewDriver())
 		first := r.acquire(t, "first")
 		swaps := slowSwaps(t, r)
 
-		next, err := r.Advance(t.Context(), first, request("second"))
+		_, next, err := (*keys.Store)(r.Store).CommitAndClaim(t.Context(), first, nil, request("second"))
 		require.NoError(t, err)
 		assert.Equal(t, store.Acquired, next.Status)
 		assert.EqualValues(t, 1, swaps.Load())
 
-		same, err := r.Advance(t.Context(), next.Claim, request("second"))
+		_, same, err := (*keys.Store)(r.Store).CommitAndClaim(t.Context(), next.Claim, nil, request("second"))
 		require.NoError(t, err)
 		assert.Zero(t, same.Status, "a key can't follow itself in one swap")
 		for _, key := range []string{"first", "second"} {

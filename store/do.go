@@ -2,12 +2,13 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
+	"github.com/semel-go/semel/internal/attempt"
 	"github.com/semel-go/semel/observe"
 )
 
@@ -34,79 +35,51 @@ type Result[R any] struct {
 //     but its value can't be replayed. The call that ran it still gets the value.
 //   - the store's, during an outage
 func Do[R any](ctx context.Context, backend Backend, call Call, work func(context.Context) (R, error)) (Result[R], error) {
-	c := &cycle{store: backend.Core(), call: &call}
-	var req Request
-	if err := call.fill(&req); err != nil {
-		return Result[R]{}, err
-	}
-	held := spareHolds.Get().(*hold)
-	claim := &held.claim
-	answer, err := c.store.claim(ctx, &held.transition, claim, &req)
+	c, req, err := newCycle(backend.Core(), &call)
 	if err != nil {
 		return Result[R]{}, err
 	}
-	if answer.Status != Acquired {
-		held.recycle()
-		return replay[R](c, &answer)
-	}
-
-	failure := errPanicked
+	var (
+		value         R
+		data          []byte
+		failure, lost error
+	)
 	defer func() {
 		if failure != nil {
 			c.report(observe.Failed, 0)
-			// A claim that can't be released lapses, and the store logs the outage.
-			_ = c.store.Release(ctx, claim, failure.Error())
 		}
 	}()
-	value, failure := attempt(leasedContext(ctx, claim), c, work)
-	if failure != nil {
+	lease := attempt.Lease{Store: c.store}
+	out := lease.Try(ctx, req, new(attempt.Excuses), func(ctx context.Context, answer *Answer) ([]byte, error) {
+		failure = attempt.ErrPanicked
+		claim := answer.Claim
+		if value, failure = run(ctx, c, Work{claim.ID(), claim.Fence(), answer.Reclaimed || answer.Started}, work); failure == nil {
+			data, lost = encodeResult(value)
+		}
+		return data, failure
+	})
+
+	switch answer := &out.Answer; {
+	case failure != nil:
 		return Result[R]{Value: value}, failure
-	}
-	result, err := commit(ctx, c, held, value)
-	held.recycle()
-	return result, err
-}
-
-// A hold is a claim that never reaches a caller, as that of [Do], and so can be reused.
-type hold struct {
-	claim      Claim
-	transition transition
-}
-
-var spareHolds = sync.Pool{New: func() any { return new(hold) }}
-
-// recycle is for a claim that has ended, or was never acquired.
-func (h *hold) recycle() {
-	if !h.claim.shared {
-		h.claim = Claim{}
-		h.transition.reset()
-		spareHolds.Put(h)
-	}
-}
-
-func commit[R any](ctx context.Context, c *cycle, held *hold, value R) (Result[R], error) {
-	claim := &held.claim
-	data, lost := encodeResult(value)
-	answer, err := c.store.commit(ctx, &held.transition, claim, data)
-	switch {
-	case answer.Status == 0 && errors.Is(err, ErrLeaseLost):
+	case errors.Is(out.Err, ErrLeaseLost):
 		c.report(observe.Busy, 0)
-		return Result[R]{}, fmt.Errorf("%w: %w", ErrLeaseLost, &BusyError{ID: claim.id, RetryAfter: claim.lease})
-	case answer.Status == 0:
-		c.report(observe.Failed, 0)
-		return Result[R]{Value: value}, err
-	case answer.Status == Done && answer.ResultDropped && err != nil:
-		lost = err
-	case answer.Status != Done || answer.ResultDropped || !bytes.Equal(answer.Result, data):
-		// Another holder took over and committed first. Every caller gets that result.
-		return replay[R](c, &answer)
+		return Result[R]{}, fmt.Errorf("%w: %w", ErrLeaseLost, &BusyError{ID: c.id(), RetryAfter: cmp.Or(call.Lease, c.store.Options().Lease)})
+	case out.Kind == attempt.Outage:
+		failure = out.Err
+		return Result[R]{Value: value}, out.Err
+	case answer.Status == Done && answer.ResultDropped && out.Err != nil:
+		lost = out.Err
+	case out.Kind != attempt.Done || answer.Status != Done || answer.ResultDropped || !bytes.Equal(answer.Result, data):
+		// Where another holder took over and committed first, every caller gets that result.
+		return replay[R](c, answer)
 	}
 	c.report(observe.Handled, 0)
 	return Result[R]{Value: value}, lost
 }
 
 // replay turns an answer other than Acquired into what the caller gets.
-func replay[R any](c *cycle, answer *Answer) (Result[R], error) {
+func replay[R any](c cycle, answer *Answer) (Result[R], error) {
 	switch answer.Status {
 	case Done:
 		c.report(observe.Duplicate, answer.Age)
@@ -114,8 +87,8 @@ func replay[R any](c *cycle, answer *Answer) (Result[R], error) {
 		return Result[R]{Value: value, Replayed: true, Age: answer.Age}, err
 	case Mismatch:
 		c.report(observe.Mismatch, 0)
-		return Result[R]{}, &MismatchError{ID: c.call.Scope.ID(c.call.Key), Age: answer.Age}
+		return Result[R]{}, &MismatchError{ID: c.id(), Age: answer.Age}
 	}
 	c.report(observe.Busy, 0)
-	return Result[R]{}, &BusyError{ID: c.call.Scope.ID(c.call.Key), RetryAfter: answer.Wait}
+	return Result[R]{}, &BusyError{ID: c.id(), RetryAfter: answer.Wait}
 }

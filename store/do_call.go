@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"time"
 
+	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/observe"
 )
 
@@ -37,61 +38,74 @@ type Origin struct {
 	Key observe.KeyOrigin
 }
 
-// fill makes req the request for the call's key.
-func (c *Call) fill(req *Request) (err error) {
-	req.Scope, req.Key, req.Lease, req.Retention = c.Scope, c.Key, c.Lease, c.Retention
+// fingerprint returns that of the call's payload.
+func (c *Call) fingerprint() (Fingerprint, error) {
 	if err := c.Fingerprint.Validate(); err != nil {
-		return err
+		return Fingerprint{}, err
 	}
 	switch payload := c.Payload.(type) {
 	case nil:
-		if !c.Fingerprint.Off {
-			req.Fingerprint = c.Fingerprint.Bytes(nil)
-		}
+		return c.Fingerprint.Bytes(nil), nil
 	case []byte:
-		req.Fingerprint = c.Fingerprint.Bytes(payload)
+		return c.Fingerprint.Bytes(payload), nil
 	case json.RawMessage:
-		req.Fingerprint = c.Fingerprint.Bytes(payload)
+		return c.Fingerprint.Bytes(payload), nil
 	case Fingerprint:
-		req.Fingerprint = payload
-	default:
-		req.Fingerprint, err = c.Fingerprint.Value(payload)
+		return payload, nil
 	}
-	return err
+	return c.Fingerprint.Value(c.Payload)
 }
 
-// errPanicked stands for the error of work that never returned.
-var errPanicked = errors.New("the work panicked")
+// Work is what running work can pass downstream, so that the far side can refuse
+// a repeat.
+type Work struct {
+	// ID stands for the key in its scope, and is the same on every attempt.
+	ID ID
+	// Fence rises with each new holder of the key. It is zero in a transaction.
+	Fence uint64
+	// Reclaimed reports that an earlier holder of a lease started the work, and then
+	// failed, died or was cut off. The work may already have happened.
+	Reclaimed bool
+}
+
+type workKey struct{}
+
+// WorkFrom describes the work that [Do], [DoTx] or [DoInTx] is running under ctx.
+func WorkFrom(ctx context.Context) (Work, bool) {
+	w, ok := ctx.Value(workKey{}).(Work)
+	return w, ok
+}
 
 // A cycle is one call on its way through a store.
 type cycle struct {
-	store *Store
+	store *keys.Store
 	call  *Call
 }
 
-func (c *cycle) report(outcome observe.Outcome, age time.Duration) {
-	if c.store.unobserved() {
-		return
-	}
-	c.store.options.Observer.Observe(observe.Event{
+func newCycle(s *Store, call *Call) (cycle, Request, error) {
+	fingerprint, err := call.fingerprint()
+	req := Request{Scope: call.Scope, Key: call.Key, Fingerprint: fingerprint, Lease: call.Lease, Retention: call.Retention}
+	return cycle{s.keys(), call}, req, err
+}
+
+func (c cycle) id() ID { return c.call.Scope.ID(c.call.Key) }
+
+func (c cycle) report(outcome observe.Outcome, age time.Duration) {
+	c.store.Options().Observer.Observe(observe.Event{
 		Kind: observe.Message, Consumer: c.call.Scope.Name, Outcome: outcome, Duration: age,
 		KeyOrigin: cmp.Or(c.call.Origin.Key, observe.KeyConfigured),
 	})
 }
 
-// attempt runs work before the observer's eyes, and then ends its context.
-func attempt[R any](ctx *workContext, c *cycle, work func(context.Context) (R, error)) (value R, err error) {
-	defer ctx.End()
-	if c.store.unobserved() {
-		return work(ctx)
-	}
+// run tells the observer of the work, and runs it.
+func run[R any](ctx context.Context, c cycle, w Work, work func(context.Context) (R, error)) (value R, err error) {
 	origin := c.call.Origin
 	description := observe.Attempt{Consumer: c.call.Scope.Name, System: origin.System, Destination: origin.Destination, Number: 1}
 	if origin.Headers != nil {
 		description.Messages = []observe.Carrier{origin.Headers}
 	}
-	observed, finish := c.store.options.Observer.StartAttempt(ctx, description)
-	err = errPanicked
+	ctx, finish := c.store.Options().Observer.StartAttempt(context.WithValue(ctx, workKey{}, w), description)
+	err = attempt.ErrPanicked
 	defer func() { finish(err) }()
-	return work(observed)
+	return work(ctx)
 }

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/semel-go/semel/internal/lazyctx"
+	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/observe"
 )
@@ -22,16 +23,15 @@ const maxTxTries = 10
 func DoTx[T, R any](
 	ctx context.Context, backend TxBackend[T], call Call, work func(ctx context.Context, tx T) (R, error),
 ) (Result[R], error) {
-	s := backend.Transactions()
-	var req Request
-	if err := call.fill(&req); err != nil {
+	s := keys.TxOf(backend.Transactions())
+	c, req, err := newCycle(backend.Core(), &call)
+	if err != nil {
 		return Result[R]{}, err
 	}
 	for tries := 1; ; tries++ {
-		run := txCycle[T, R]{cycle: cycle{s.Store, &call}, transient: s.Transient}
-		result, err := run.do(ctx, work, func() (*Txn[T], error) { return s.Begin(ctx, req) })
-		if !run.troubled || tries == maxTxTries || !pause.For(ctx, pause.After(tries)) {
-			return result, err
+		result, out := doInTx(ctx, c, s, func() (*keys.Txn[T], error) { return s.Begin(ctx, req) }, work)
+		if !out.Transient || tries == maxTxTries || !pause.For(ctx, pause.After(tries)) {
+			return result, out.Err
 		}
 	}
 }
@@ -42,87 +42,73 @@ func DoTx[T, R any](
 func DoInTx[T, R any](
 	ctx context.Context, backend TxBackend[T], tx T, call Call, work func(ctx context.Context, tx T) (R, error),
 ) (Result[R], error) {
-	s := backend.Transactions()
-	var req Request
-	if err := call.fill(&req); err != nil {
+	s := keys.TxOf(backend.Transactions())
+	c, req, err := newCycle(backend.Core(), &call)
+	if err != nil {
 		return Result[R]{}, err
 	}
-	run := txCycle[T, R]{cycle: cycle{s.Store, &call}, transient: s.Transient}
-	return run.do(ctx, work, func() (*Txn[T], error) { return s.Join(ctx, tx, req) })
+	result, out := doInTx(ctx, c, s, func() (*keys.Txn[T], error) { return s.Join(ctx, tx, req) }, work)
+	return result, out.Err
 }
 
-// A txCycle is one transaction of a call.
-type txCycle[T, R any] struct {
-	cycle
-	transient func(error) bool
-	// troubled reports that the database was to blame for the failure.
-	troubled bool
-}
-
-func (c *txCycle[T, R]) do(
-	ctx context.Context, work func(context.Context, T) (R, error), begin func() (*Txn[T], error),
-) (Result[R], error) {
-	start := time.Now()
-	txn, err := begin()
-	if err != nil {
-		if errors.Is(err, ErrBusy) {
-			c.report(observe.Busy, 0)
-		}
-		return Result[R]{}, c.blame(err)
-	}
-	defer txn.Rollback(ctx)
-	answer := &txn.Answers[0]
-	if answer.Status != Acquired {
-		return replay[R](&c.cycle, answer)
-	}
-
-	outcome := observe.Failed
+// doInTx makes one attempt. The outcome's Err is the error for the caller.
+func doInTx[T, R any](
+	ctx context.Context, c cycle, s *keys.TxStore[T], begin func() (*keys.Txn[T], error), work func(context.Context, T) (R, error),
+) (result Result[R], out attempt.Outcome) {
+	var lost error
+	start, ran := time.Now(), false
 	defer func() {
+		if !ran {
+			return
+		}
+		outcome := observe.Failed
+		if out.Kind == attempt.Done {
+			outcome = observe.Handled
+		}
 		c.report(outcome, 0)
-		c.store.options.Observer.Observe(observe.Event{
-			Kind: observe.Transaction, Consumer: c.call.Scope.Name, Count: 1,
-			Duration: time.Since(start), Failed: outcome == observe.Failed,
+		s.Options().Observer.Observe(observe.Event{
+			Kind: observe.Transaction, Consumer: c.call.Scope.Name, Count: 1, Duration: time.Since(start), Failed: outcome == observe.Failed,
 		})
 	}()
-	working := &workContext{Context: lazyctx.Context{Parent: ctx}, work: Work{ID: txn.ID(0), Reclaimed: answer.Reclaimed}}
-	value, err := attempt(working, &c.cycle, func(ctx context.Context) (R, error) { return work(ctx, txn.Handle()) })
-	if err != nil {
-		// A client may report a lost connection as a bare EOF, which only asking it reveals.
-		c.troubled = c.transient(err) || !isContextError(err) && c.transient(txn.Intact(ctx))
-		return Result[R]{Value: value}, err
+	var workErr error
+	out = attempt.Tx(ctx, s, begin, func(txn *keys.Txn[T]) (err error) {
+		ran = true
+		working, stop := context.WithCancel(ctx)
+		defer stop()
+		w := Work{ID: txn.ID(0), Reclaimed: txn.Answers[0].Reclaimed}
+		if result.Value, workErr = run(working, c, w, func(ctx context.Context) (R, error) { return work(ctx, txn.Handle()) }); workErr != nil {
+			return workErr
+		}
+		lost, err = storeResult(ctx, txn, result.Value)
+		return err
+	})
+
+	switch {
+	case out.Kind == attempt.Done:
+		out.Err = lost
+	case out.Err == nil:
+		result, out.Err = replay[R](c, &out.Answer)
+	case out.Kind == attempt.Busy:
+		c.report(observe.Busy, 0)
+	case workErr == nil: // The value was rolled back with the work.
+		result = Result[R]{}
 	}
-	lost, err := c.finish(ctx, txn, value)
-	if err != nil {
-		return Result[R]{}, c.blame(err)
-	}
-	outcome = observe.Handled
-	return Result[R]{Value: value}, lost
+	return result, out
 }
 
-// finish commits, even if ctx has ended, since the work has succeeded. If the
+// storeResult goes on even if ctx has ended, since the work has succeeded. If the
 // value could not be stored, lost says why.
-func (c *txCycle[T, R]) finish(parent context.Context, txn *Txn[T], value R) (lost, err error) {
-	ctx := &lazyctx.Context{Parent: context.WithoutCancel(parent), Until: time.Now().Add(commitTimeout)}
-	defer ctx.End()
+func storeResult[T, R any](ctx context.Context, txn *keys.Txn[T], value R) (lost, err error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), keys.CommitTimeout)
+	defer cancel()
 	if err := txn.Intact(ctx); err != nil {
 		return nil, err
 	}
 	data, lost := encodeResult(value)
 	if len(data) > 0 {
-		if err := txn.SetResult(ctx, 0, data); errors.Is(err, ErrResultTooLarge) {
-			lost = err
-		} else if err != nil {
-			return nil, err
+		if err = txn.SetResult(ctx, 0, data); errors.Is(err, ErrResultTooLarge) {
+			return err, nil
 		}
 	}
-	return lost, txn.Commit(ctx)
-}
-
-func (c *txCycle[T, R]) blame(err error) error {
-	c.troubled = c.transient(err)
-	return err
-}
-
-func isContextError(err error) bool {
-	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+	return lost, err
 }

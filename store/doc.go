@@ -1,6 +1,6 @@
-// Package store remembers which keys are done. It holds the state machine that
-// all drivers share; open one with package postgres, sqlite, redis, natskv or
-// memory. Most programs then use it through package consumer, [Do] or [DoTx].
+// Package store remembers which keys are done. Open one with package postgres,
+// sqlite, redis, natskv or memory, or write a driver to the contract in package
+// store/driver. Most programs then use it through package consumer, [Do] or [DoTx].
 //
 // A key is claimed tentatively, and becomes done only when its holder commits:
 //

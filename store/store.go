@@ -1,27 +1,25 @@
 package store
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"os"
-	"sync"
 	"time"
 
-	"github.com/semel-go/semel/internal/outage"
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/observe"
 )
 
 const (
-	// DefaultLease is how long a claim outlives its holder.
-	DefaultLease = 30 * time.Second
-	// MinLease is the shortest lease that a request may ask for.
-	MinLease = 10 * time.Millisecond
-	// DefaultRetention is the least time for which a done key is remembered.
-	DefaultRetention = 7 * 24 * time.Hour
-	// MaxResultSize is the largest result that a record holds, in bytes.
-	MaxResultSize = 1_000_000
+	// DefaultLease, 30 seconds, is how long a claim outlives its holder.
+	DefaultLease = keys.DefaultLease
+	// MinLease, 10 ms, is the shortest lease that a request may ask for.
+	MinLease = keys.MinLease
+	// DefaultRetention, 7 days, is the least time for which a done key is remembered.
+	DefaultRetention = keys.DefaultRetention
+	// MaxResultSize, a million bytes, is the largest result that a record holds.
+	MaxResultSize = keys.MaxResultSize
 )
 
 // Options configure a [Store]. Every zero value is the safe default.
@@ -40,100 +38,85 @@ type Options struct {
 	Observer observe.Observer
 }
 
-// A Store is the state machine over one [Driver]. It is safe for concurrent use.
-type Store struct {
-	driver  Driver
-	options Options
-	// instance tells an operator which process holds a claim.
-	instance []byte
-	outages  *outage.Tracker
-
-	// Renewals and reads have round trips of their own, so neither waits for claims.
-	swaps, renewals, reads roundTripper
-	// local is the driver, if that is local. It takes the place of swaps and renewals.
-	local LocalDriver
-
-	keeper keeper
-	doubts doubts
-	purger purger
-
-	closed    context.Context // ends every driver call at Close
-	close     context.CancelCauseFunc
-	closeOnce sync.Once
-}
+// A Store remembers keys through one [Driver]. It is safe for concurrent use.
+type Store keys.Store
 
 // A Backend is a *Store, or a driver's type that embeds one.
 type Backend interface {
 	Core() *Store
 }
 
-var errClosed = fmt.Errorf("%w: the store is closed", ErrUnusable)
-
 // New returns a Store over driver. It does no I/O; see [Store.Verify].
 func New(driver Driver, options Options) *Store {
-	options.Lease = cmp.Or(options.Lease, DefaultLease)
-	options.Retention = cmp.Or(options.Retention, DefaultRetention)
-	options.PurgeEvery = cmp.Or(options.PurgeEvery, time.Minute)
-	options.Logger = cmp.Or(options.Logger, slog.Default())
-	if options.Observer == nil {
-		options.Observer = observe.Nop{}
-	}
-	host, _ := os.Hostname() // The process ID alone still helps.
-	s := &Store{
-		driver:   driver,
-		options:  options,
-		instance: fmt.Appendf(nil, "%s:%d", host, os.Getpid()),
-		outages:  outage.NewTracker(options.Logger, options.Observer, ""),
-	}
-	s.closed, s.close = context.WithCancelCause(context.Background())
-	s.connect()
-	s.keeper.store = s
-	s.purger.start(s)
-	return s
+	return (*Store)(keys.New(driver, keys.Options(options)))
 }
+
+func (s *Store) keys() *keys.Store { return (*keys.Store)(s) }
 
 // Core returns s, which makes it a [Backend].
 func (s *Store) Core() *Store { return s }
 
 // Options returns the store's options, with the defaults filled in.
-func (s *Store) Options() Options { return s.options }
+func (s *Store) Options() Options { return Options(s.keys().Options()) }
 
-// Shared reports whether processes on other hosts can see the same records.
-func (s *Store) Shared() bool {
-	_, onThisHost := s.driver.(HostDriver)
-	return s.local == nil && !onThisHost
-}
-
-// Health is how the store has been answering.
-type Health struct {
-	// Err is the error of the latest call, or nil if that succeeded or was long ago.
-	Err error
-	// LastFailure is when a call last failed, or zero.
-	LastFailure time.Time
-}
+// Health has the Err of the store's latest call, which is nil if that succeeded or was
+// long ago, and the time of the LastFailure.
+type Health = keys.Health
 
 // Health reports on the latest calls. It makes none itself.
-func (s *Store) Health() Health {
-	return Health{Err: s.outages.Err(), LastFailure: s.outages.LastFailure()}
-}
+func (s *Store) Health() Health { return s.keys().Health() }
 
-func (s *Store) unobserved() bool {
-	_, nop := s.options.Observer.(observe.Nop)
-	return nop
-}
+// Check looks for settings under which the store would forget, and then takes a
+// made-up key through its life. It leaves nothing behind.
+func (s *Store) Check(ctx context.Context) []Finding { return s.keys().Check(ctx) }
 
-func (s *Store) reportHealth(err error) { s.outages.ReportTry("store", err) }
+// Verify runs [Store.Check], and joins the errors of the checks that failed.
+func (s *Store) Verify(ctx context.Context) error { return Failed(s.Check(ctx)) }
 
 // Close stops purging and renewing, and closes the driver. Claims that are still
 // held are lost, and lapse in the store. Close it after whatever uses it.
-func (s *Store) Close() error {
-	var err error
-	s.closeOnce.Do(func() {
-		s.close(errClosed)
-		s.purger.stop()
-		s.keeper.stop()
-		s.outages.Close()
-		err = s.driver.Close()
-	})
-	return err
+func (s *Store) Close() error { return s.keys().Close() }
+
+// A TxStore is a [Store] that can also record keys inside its database's
+// transactions, which handlers see as a T. Both ways share the same records.
+type TxStore[T any] struct {
+	*Store
+	ref[T]
+}
+
+type ref[T any] = keys.Ref[T]
+
+// A TxBackend is a *TxStore, or a driver's type that embeds one.
+type TxBackend[T any] interface {
+	Backend
+	Transactions() *TxStore[T]
+}
+
+// NewTx adds transactions to s. The driver must reach the same records as s.
+func NewTx[T any](s *Store, driver TxDriver[T]) *TxStore[T] {
+	return &TxStore[T]{s, keys.NewTx(s.keys(), driver)}
+}
+
+// Transactions returns s, which makes it a [TxBackend].
+func (s *TxStore[T]) Transactions() *TxStore[T] { return s }
+
+// Transient reports whether err, which may come from a handler, is the database's
+// trouble and not the work's: a deadlock, a serialization failure or an outage.
+func (s *TxStore[T]) Transient(err error) bool { return keys.TxOf(s).Transient(err) }
+
+// Check is [Store.Check], and also writes a key in a transaction that it rolls back.
+func (s *TxStore[T]) Check(ctx context.Context) []Finding { return keys.TxOf(s).Check(ctx) }
+
+// Verify runs [TxStore.Check], and joins the errors of the checks that failed.
+func (s *TxStore[T]) Verify(ctx context.Context) error { return Failed(s.Check(ctx)) }
+
+// Failed joins the errors of the findings that have one.
+func Failed(findings []Finding) error {
+	var errs []error
+	for _, f := range findings {
+		if f.Err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", f.Check, f.Err))
+		}
+	}
+	return errors.Join(errs...)
 }

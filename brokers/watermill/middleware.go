@@ -9,7 +9,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"golang.org/x/time/rate"
 
-	"github.com/semel-go/semel/internal/stack"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )
@@ -77,7 +76,6 @@ func newMiddleware(
 }
 
 func (h *handler) handle(msg *message.Message) ([]*message.Message, error) {
-	stack.Grow() // The router starts a goroutine for each message.
 	d := newDelivery(h, msg)
 	defer d.recycle()
 	ctx := msg.Context()

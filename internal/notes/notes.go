@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
@@ -40,7 +41,7 @@ func (n Note) Read(ctx context.Context) ([]byte, error) {
 // Update replaces the value by what change makes of it, with a compare-and-swap. It calls
 // change with a guess at first, and again whenever another value turns out to be stored.
 func (n Note) Update(ctx context.Context, change func(old []byte) []byte) error {
-	if err := n.Store.Rewrite(ctx, store.Request{Scope: n.scope(), Key: "note:" + n.Key, Retention: n.Keep}, change); err != nil {
+	if err := (*keys.Store)(n.Store).Rewrite(ctx, store.Request{Scope: n.scope(), Key: "note:" + n.Key, Retention: n.Keep}, change); err != nil {
 		return fmt.Errorf("write the %s note: %w", n.Kind, err)
 	}
 	return nil

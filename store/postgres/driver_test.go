@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/store"
 )
@@ -188,12 +189,12 @@ func TestRestartIsAnOutageAndForgetsNothing(t *testing.T) {
 		done := request(fmt.Sprint("done", i))
 		_, err := db.Mark(t.Context(), done)
 		require.NoError(t, err)
-		txn, err := db.Begin(t.Context(), request("open"))
+		txn, err := keys.TxOf(db).Begin(t.Context(), request("open"))
 		require.NoError(t, err)
 
 		require.NoError(t, end())
 		require.True(t, db.Transient(txn.Commit(t.Context())))
-		_, err = db.Begin(t.Context(), done)
+		_, err = keys.TxOf(db).Begin(t.Context(), done)
 		require.True(t, db.Transient(err), "%v", err)
 
 		started := make(chan error, 1)

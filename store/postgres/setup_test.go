@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/testing/servers"
 	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/store"
@@ -97,7 +98,7 @@ func TestNamesStayText(t *testing.T) {
 	t.Parallel()
 	db := open(t, testenv.Postgres(t), Options{Schema: `My "inbox"; --`, Table: `it's  $$ \ {table} {ids} é.$1`})
 	locked, free := request("locked"), request("free")
-	txn, err := db.Begin(t.Context(), locked)
+	txn, err := keys.TxOf(db).Begin(t.Context(), locked)
 	require.NoError(t, err)
 	defer txn.Rollback(t.Context())
 	answers, err := db.Mark(t.Context(), locked, free)
@@ -112,7 +113,7 @@ func TestSearchPathOnlyFindsTheTable(t *testing.T) {
 	db := open(t, url+"&search_path=tenant,public", Options{})
 	require.Equal(t, table{"public", DefaultTable}, db.driver.table)
 
-	txn, err := db.Begin(t.Context(), request("k"))
+	txn, err := keys.TxOf(db).Begin(t.Context(), request("k"))
 	require.NoError(t, err)
 	defer txn.Rollback(t.Context())
 	_, err = txn.Handle().Exec(t.Context(), "set local search_path = tenant")
@@ -177,7 +178,7 @@ func TestDroppedTableIsUnusable(t *testing.T) {
 	exec(t, db, "drop table semel_records")
 	_, err := db.Claim(t.Context(), request("k"))
 	require.ErrorIs(t, err, store.ErrUnusable)
-	_, err = db.Begin(t.Context(), request("k"))
+	_, err = keys.TxOf(db).Begin(t.Context(), request("k"))
 	require.ErrorIs(t, err, store.ErrUnusable)
 }
 
@@ -196,7 +197,7 @@ func TestCallersPoolIsUsedAndLeftOpen(t *testing.T) {
 	db, err := New(t.Context(), pool, Options{Store: quiet})
 	require.NoError(t, err)
 	assert.Same(t, pool, db.Pool())
-	assert.Equal(t, 1, db.MaxOpen())
+	assert.Equal(t, 1, keys.TxOf(db).MaxOpen())
 	require.NoError(t, db.Close())
 	require.Zero(t, selectOne[int](t, pool, "select count(*) from app.semel_records"))
 }

@@ -17,17 +17,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/store"
 )
 
-func begin(t *testing.T, db *DB, keys ...string) *store.Txn[pgx.Tx] {
+func begin(t *testing.T, db *DB, names ...string) *keys.Txn[pgx.Tx] {
 	t.Helper()
 	var reqs []store.Request
-	for _, key := range keys {
+	for _, key := range names {
 		reqs = append(reqs, request(key))
 	}
-	txn, err := db.Begin(t.Context(), reqs...)
+	txn, err := keys.TxOf(db).Begin(t.Context(), reqs...)
 	require.NoError(t, err)
 	t.Cleanup(func() { txn.Rollback(t.Context()) })
 	return txn
@@ -107,7 +108,7 @@ func TestHandlerOnDatabaseSQLRecoversWithItsLastStatement(t *testing.T) {
 	url := testenv.Postgres(t)
 	onSQL, err := open(t, url, Options{}).SQL(t.Context(), openSQL(t, "pgx", url))
 	require.NoError(t, err)
-	txn, err := onSQL.Begin(t.Context(), request("k"))
+	txn, err := keys.TxOf(onSQL).Begin(t.Context(), request("k"))
 	require.NoError(t, err)
 	defer txn.Rollback(t.Context())
 
@@ -129,7 +130,7 @@ func TestAnEndedTransactionCannotTouchTheNext(t *testing.T) {
 
 	assert.Equal(t, request("ended").Scope.ID("ended"), ended.ID(0))
 	assert.ErrorContains(t, ended.SetResult(t.Context(), 0, []byte("late")), "already over")
-	assert.ErrorContains(t, ended.Truncate(t.Context(), 0, "late"), "already over")
+	assert.ErrorContains(t, ended.Truncate(t.Context(), 0), "already over")
 	assert.ErrorContains(t, ended.Commit(t.Context()), "already over")
 	ended.Rollback(t.Context())
 
@@ -246,7 +247,7 @@ func TestSnapshotThatHidesTheWinnerEndsPromptly(t *testing.T) {
 	require.Zero(t, selectOne[int](t, loser, "select count(*) from semel_records"))
 	require.NoError(t, begin(t, db, "k").Commit(t.Context()))
 
-	_, err = db.Join(t.Context(), loser, request("k"))
+	_, err = keys.TxOf(db).Join(t.Context(), loser, request("k"))
 	require.True(t, db.Transient(err), "%v", err)
 	require.Equal(t, store.Done, begin(t, db, "k").Answers[0].Status)
 }

@@ -9,7 +9,6 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/semel-go/semel/internal/stack"
 	"github.com/semel-go/semel/store"
 )
 
@@ -68,7 +67,6 @@ func await[T any](ctx context.Context, use func() (T, error)) (T, error) {
 	}
 	done := make(chan outcome, 1)
 	go func() {
-		stack.Grow()
 		value, err := use()
 		done <- outcome{value, err}
 	}()

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
@@ -29,7 +30,7 @@ func commitKeys(t *testing.T, db *DB, count int) {
 	for i := range reqs {
 		reqs[i] = request(store.NewKey())
 	}
-	txn, err := db.Begin(t.Context(), reqs...)
+	txn, err := keys.TxOf(db).Begin(t.Context(), reqs...)
 	require.NoError(t, err)
 	require.NoError(t, txn.Commit(t.Context()))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
@@ -148,7 +149,7 @@ func TestAnotherPoolsTransactionIsNotJoined(t *testing.T) {
 	for _, pool := range []*sql.DB{open(t, newPath(t), Options{}).Pool(), openPlain(t, newPath(t), "select 1")} {
 		tx, err := pool.BeginTx(t.Context(), nil)
 		require.NoError(t, err)
-		_, err = db.Join(t.Context(), tx, request("k"))
+		_, err = keys.TxOf(db).Join(t.Context(), tx, request("k"))
 		assert.ErrorContains(t, err, "this store's Pool")
 		require.NoError(t, tx.Rollback())
 	}
@@ -157,7 +158,7 @@ func TestAnotherPoolsTransactionIsNotJoined(t *testing.T) {
 func TestWriteAfterOwnRollbackIsRefused(t *testing.T) {
 	t.Parallel()
 	db := open(t, newPath(t), Options{})
-	txn, err := db.Begin(t.Context(), request("k"))
+	txn, err := keys.TxOf(db).Begin(t.Context(), request("k"))
 	require.NoError(t, err)
 	defer txn.Rollback(t.Context())
 	_, err = txn.Handle().ExecContext(t.Context(), "rollback; create table outside (id)")

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/testing/membroker"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
@@ -120,7 +121,7 @@ func TestEndlessTransactionsDoNotStarveRenewals(t *testing.T) {
 	for range 3 {
 		handlers.Go(func() {
 			for ctx.Err() == nil {
-				if txn, err := busy.Begin(ctx, request(store.NewKey())); err == nil {
+				if txn, err := keys.TxOf(busy).Begin(ctx, request(store.NewKey())); err == nil {
 					time.Sleep(20 * time.Millisecond) // the handler's work
 					txn.Rollback(ctx)
 				}

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
@@ -94,7 +95,7 @@ func staleOwnerIsFencedOff(f fixture) {
 			return c.Err()
 		},
 		func(a instance, c *store.Claim) error {
-			require.NoError(f, a.Bury(f.Context(), c, "stale"))
+			require.NoError(f, (*keys.Store)(a.Core()).ReleaseAsDeadLetter(f.Context(), c, "stale"))
 			return c.Err()
 		},
 	} {

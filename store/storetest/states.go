@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
@@ -135,8 +136,8 @@ func scopesAreApart(f fixture) {
 func buriedDeliveryIsRemembered(f fixture) {
 	in, req := f.instance(), freshRequest()
 	req.Delivery = 41
-	require.NoError(f, in.Bury(f.Context(), in.acquire(req), "poison"))
-	assert.Equal(f, store.Buried, in.claim(req).Status)
+	require.NoError(f, (*keys.Store)(in.Core()).ReleaseAsDeadLetter(f.Context(), in.acquire(req), "poison"))
+	assert.Equal(f, keys.DeadLettered, in.claim(req).Status)
 	req.Delivery = 42
 	in.acquire(req)
 }

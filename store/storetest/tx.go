@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
@@ -76,9 +77,9 @@ type txFixture[T any] struct {
 	ledger string
 }
 
-func (f txFixture[T]) begin(reqs ...store.Request) *store.Txn[T] {
+func (f txFixture[T]) begin(reqs ...store.Request) *keys.Txn[T] {
 	f.Helper()
-	txn, err := f.txs.Begin(f.Context(), reqs...)
+	txn, err := keys.TxOf(f.txs).Begin(f.Context(), reqs...)
 	require.NoError(f, err)
 	f.Cleanup(func() { txn.Rollback(f.Context()) })
 	return txn
@@ -98,7 +99,7 @@ func (f txFixture[T]) work(tx T, req store.Request) error {
 }
 
 // worked returns an open transaction that holds the key and its work.
-func (f txFixture[T]) worked(req store.Request) *store.Txn[T] {
+func (f txFixture[T]) worked(req store.Request) *keys.Txn[T] {
 	f.Helper()
 	txn := f.begin(req)
 	require.Equal(f, store.Acquired, txn.Answers[0].Status)
@@ -190,7 +191,7 @@ func batchAnswersAreSeparate[T any](f txFixture[T]) {
 func transactionOutlivesItsContext[T any](f txFixture[T]) {
 	req := freshRequest()
 	ctx, cancel := context.WithCancel(f.Context())
-	txn, err := f.txs.Begin(ctx, req)
+	txn, err := keys.TxOf(f.txs).Begin(ctx, req)
 	cancel()
 	require.NoError(f, err)
 	defer txn.Rollback(ctx)
@@ -198,7 +199,7 @@ func transactionOutlivesItsContext[T any](f txFixture[T]) {
 	require.NoError(f, txn.Commit(ctx))
 	f.requireOnce(req)
 
-	_, err = f.txs.Begin(ctx, freshRequest())
+	_, err = keys.TxOf(f.txs).Begin(ctx, freshRequest())
 	require.ErrorIs(f, err, context.Canceled)
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
@@ -27,7 +28,7 @@ func openKeyIsBusy[T any](f txFixture[T]) {
 	req := freshRequest()
 	holder := f.worked(req)
 	for _, reqs := range [][]store.Request{{req}, {freshRequest(), req}} {
-		_, err := f.rival().Begin(f.Context(), reqs...)
+		_, err := keys.TxOf(f.rival()).Begin(f.Context(), reqs...)
 		require.ErrorIs(f, err, store.ErrBusy)
 	}
 	require.Equal(f, store.Busy, f.instance().claim(req).Status)
@@ -40,7 +41,7 @@ func oneRacingCopyRuns[T any](f txFixture[T]) {
 		req := freshRequest()
 		var runs atomic.Int32
 		deliver := func() error {
-			txn, err := f.rival().Begin(f.Context(), req)
+			txn, err := keys.TxOf(f.rival()).Begin(f.Context(), req)
 			if err != nil {
 				return err
 			}
@@ -106,9 +107,9 @@ func silentHolderIsEnded[T any](f txFixture[T]) {
 		for i := range reqs {
 			reqs[i].Lease = shortLease
 		}
-		var frozen *store.Txn[T]
+		var frozen *keys.Txn[T]
 		f.until("a slow machine begins within so short a lease", func() bool {
-			txn, err := f.txs.Begin(f.Context(), reqs...)
+			txn, err := keys.TxOf(f.txs).Begin(f.Context(), reqs...)
 			frozen = txn
 			return err == nil
 		})

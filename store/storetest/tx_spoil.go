@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
@@ -81,9 +82,9 @@ func joinCases[T any]() []txCase[T] {
 	}
 }
 
-func (f txFixture[T]) joined(tx T, req store.Request) *store.Txn[T] {
+func (f txFixture[T]) joined(tx T, req store.Request) *keys.Txn[T] {
 	f.Helper()
-	txn, err := f.txs.Join(f.Context(), tx, req)
+	txn, err := keys.TxOf(f.txs).Join(f.Context(), tx, req)
 	require.NoError(f, err)
 	require.Equal(f, store.Acquired, txn.Answers[0].Status)
 	require.NoError(f, f.work(txn.Handle(), req))
@@ -98,7 +99,7 @@ func joinedKeyFollowsCaller[T any](f txFixture[T]) {
 		require.NoError(f, txn.Commit(f.Context()))
 		require.False(f, f.read(idOf(req)).Found)
 
-		again, err := f.txs.Join(f.Context(), tx, req)
+		again, err := keys.TxOf(f.txs).Join(f.Context(), tx, req)
 		require.NoError(f, err)
 		require.Equal(f, "receipt", string(again.Answers[0].Result))
 		again.Rollback(f.Context())
@@ -144,7 +145,7 @@ func joinedWorkCannotCommit[T any](f txFixture[T]) {
 func endedTransactionIsNotJoined[T any](f txFixture[T]) {
 	req, tx := freshRequest(), f.own()
 	require.NoError(f, f.db.Commit(f.Context(), tx))
-	_, err := f.txs.Join(f.Context(), tx, req)
+	_, err := keys.TxOf(f.txs).Join(f.Context(), tx, req)
 	require.Error(f, err)
 	f.requireUndone(req)
 }

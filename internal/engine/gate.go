@@ -1,0 +1,61 @@
+package engine
+
+import (
+	"context"
+	"math"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// process has a place for every running handler, of all consumers, so that a key
+// which is suspected of killing the process can run with no other.
+var process = semaphore.NewWeighted(wholeProcess)
+
+const wholeProcess = math.MaxInt32
+
+// A Gate decides whether a handler may start. Every mode passes it.
+type Gate struct {
+	size  int
+	slots *semaphore.Weighted
+	// waiting counts those that want a slot and have none.
+	waiting atomic.Int64
+}
+
+func newGate(concurrency int) *Gate {
+	return &Gate{size: concurrency, slots: semaphore.NewWeighted(int64(concurrency))}
+}
+
+// Enter takes n of the consumer's slots for one handler, and reports false if ctx ended first.
+func (g *Gate) Enter(ctx context.Context, n int) bool {
+	if !g.slots.TryAcquire(int64(n)) {
+		g.waiting.Add(1)
+		err := g.slots.Acquire(ctx, int64(n))
+		g.waiting.Add(-1)
+		if err != nil {
+			return false
+		}
+	}
+	if process.Acquire(ctx, 1) != nil {
+		g.slots.Release(int64(n))
+		return false
+	}
+	return true
+}
+
+// Leave undoes Enter.
+func (g *Gate) Leave(n int) {
+	process.Release(1)
+	g.slots.Release(int64(n))
+}
+
+// Borrow takes one more slot for a caller that has entered, if one is free.
+func (g *Gate) Borrow() bool { return g.slots.TryAcquire(1) }
+
+// Return gives back borrowed slots.
+func (g *Gate) Return(n int) { g.slots.Release(int64(n)) }
+
+// enterAlone waits until no handler runs in the process, and holds all others back until leaveAlone.
+func (g *Gate) enterAlone(ctx context.Context) bool { return process.Acquire(ctx, wholeProcess) == nil }
+
+func (g *Gate) leaveAlone() { process.Release(wholeProcess) }

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/keys"
+	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/store/driver"
+)
+
+// A Message is what the engine needs of a delivery. One goroutine uses it at a time.
+type Message interface {
+	// String returns its position, for logs.
+	fmt.Stringer
+	// Request asks for its key.
+	Request() keys.Request
+	// Describe returns its stream and its headers, for the observer.
+	Describe() (stream string, headers observe.Carrier)
+	// LetterID returns the ID that its dead letter has.
+	LetterID() string
+	// StoreLetter makes it a dead letter. An error that is marked permanent stops the engine.
+	StoreLetter(ctx context.Context, letter Letter) error
+	// Ack tells the broker that it is finished.
+	Ack()
+}
+
+// A Job is a message on its way through the engine. Whoever has taken it from its lane
+// may use it; at other times it is guarded by the engine's mutex.
+type Job struct {
+	Message Message
+	Mode    Mode
+	Size    int
+	Origin  observe.KeyOrigin
+	// Letter is set once the message is to become a dead letter.
+	Letter *Letter
+	// Unconfirmed is a transaction's failure that has yet to be blamed on the message.
+	Unconfirmed *attempt.Failure
+	Tx          TxHints
+
+	partition *Partition
+	lane      *lane
+	finished  bool
+	// wait is the time to let pass before the next try.
+	wait time.Duration
+	// attempts counts the failures that were the message's own.
+	attempts int
+	// delays counts the tries in a row that something else held up, and delayedSince is when they began.
+	delays       int
+	delayedSince time.Time
+	excuses      attempt.Excuses
+}
+
+// TxHints are what transactions have found out about a job.
+type TxHints struct {
+	// Fresh marks a job that a read has shown not to be a duplicate.
+	Fresh bool
+	// Solo marks a job that must have a transaction to itself.
+	Solo bool
+	// InTurn marks a job whose handler must not run beside another in its transaction.
+	InTurn bool
+	// Slow marks a job whose handler outlasted the time for which the server lets a transaction idle.
+	Slow bool
+	// Conflicts counts the deadlocks and the like that it met by itself.
+	Conflicts int
+}
+
+// Stopping ends when the job may no longer start, as its partition has ended.
+func (j *Job) Stopping() context.Context { return j.partition.stopping }
+
+// Stopped reports whether Stopping has ended.
+func (j *Job) Stopped() bool { return j.partition.stopping.Err() != nil }
+
+// SameLane reports whether the two jobs have to run in turn.
+func (j *Job) SameLane(other *Job) bool { return j.lane == other.lane }
+
+// SamePartition reports whether the two jobs stop together.
+func (j *Job) SamePartition(other *Job) bool { return j.partition == other.partition }
+
+// A Try is what a handler is told about one run for a job.
+type Try struct {
+	Message   Message
+	ID        driver.ID
+	Fence     uint64
+	Attempt   int
+	Reclaimed bool
+}
+
+// Try describes the run for which the job's key was acquired. A first attempt is
+// reclaimed if any run started before it, as nothing else would tell the handler.
+func (j *Job) Try(id driver.ID, answer *keys.Answer) Try {
+	return Try{Message: j.Message, ID: id, Attempt: j.attempts + 1, Reclaimed: answer.Reclaimed || answer.Started && j.attempts == 0}
+}

@@ -1,0 +1,118 @@
+package engine
+
+// A Mode runs a handler under a lease or in transactions.
+type Mode interface {
+	// QueueFor says where a job waits for its next step. It is called with the engine locked.
+	QueueFor(j *Job) *Queue
+}
+
+// A Queue has the lanes whose heads wait for the same step, oldest first.
+type Queue struct {
+	// Workers is how many may be at work at once, and Batch how many jobs each takes.
+	// Nothing waits to fill a batch. See [Engine.Resize].
+	Workers, Batch int
+	// Work makes the step for the worker's jobs. It calls [Engine.Apply] for those that
+	// it has an outcome for; the others are simply queued again.
+	Work func(w *Worker)
+
+	ready []*lane
+	busy  int
+}
+
+// AddQueue makes the engine serve q. Call it before any message is delivered.
+func (e *Engine) AddQueue(q *Queue) *Queue {
+	e.queues = append(e.queues, q)
+	return q
+}
+
+// Resize changes a queue's limits.
+func (e *Engine) Resize(q *Queue, workers, batch int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	q.Workers, q.Batch = workers, batch
+	e.dispatch()
+}
+
+func (e *Engine) queueFor(j *Job) *Queue {
+	if j.Letter != nil || j.Unconfirmed != nil {
+		return e.chores
+	}
+	return j.Mode.QueueFor(j)
+}
+
+// dispatch starts a worker for all that may start. The caller holds the mutex.
+func (e *Engine) dispatch() {
+	for _, q := range e.queues {
+		for len(q.ready) > 0 && q.busy < q.Workers {
+			jobs := e.take(q, nil)
+			if len(jobs) == 0 {
+				break
+			}
+			q.busy++
+			e.workers.Go((&Worker{Jobs: jobs, engine: e, queue: q}).run)
+		}
+	}
+}
+
+// take fills jobs from the lanes that have waited longest. The caller holds the mutex.
+func (e *Engine) take(q *Queue, jobs []*Job) []*Job {
+	for len(jobs) < q.Batch && len(q.ready) > 0 {
+		l := q.ready[0]
+		if q.ready[0], q.ready = nil, q.ready[1:]; l.jobs[0].Stopped() {
+			e.schedule(l)
+			continue
+		}
+		for len(jobs) < q.Batch && (l.taken == 0 || e.canFollow(l, q)) {
+			jobs = append(jobs, l.jobs[l.taken])
+			l.taken++
+		}
+	}
+	return jobs
+}
+
+// canFollow reports whether the lane's next job can go with those that were taken for q.
+func (e *Engine) canFollow(l *lane, q *Queue) bool {
+	if l.taken == len(l.jobs) {
+		return false
+	}
+	j := l.jobs[l.taken]
+	return j.partition == l.jobs[0].partition && j.wait <= 0 && e.queueFor(j) == q
+}
+
+// A Worker is a goroutine that serves one queue for as long as that has work for it.
+type Worker struct {
+	// Jobs are in their lanes' order, and those of one lane are together.
+	Jobs []*Job
+
+	engine *Engine
+	queue  *Queue
+}
+
+func (w *Worker) run() {
+	defer func() {
+		if len(w.Jobs) > 0 { // A handler has ended the goroutine, and so the engine.
+			w.exchange()
+		}
+	}()
+	for len(w.Jobs) > 0 {
+		w.queue.Work(w)
+		w.exchange()
+	}
+}
+
+// exchange puts the worker's jobs back, and takes the next if the queue has any for it.
+func (w *Worker) exchange() {
+	e, q := w.engine, w.queue
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, j := range w.Jobs {
+		e.putBack(j)
+	}
+	if w.Jobs = w.Jobs[:0]; q.busy <= q.Workers {
+		w.Jobs = e.take(q, w.Jobs)
+	}
+	if len(w.Jobs) == 0 {
+		q.busy--
+	}
+	e.dispatch()
+}

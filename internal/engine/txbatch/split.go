@@ -1,0 +1,93 @@
+package txbatch
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/store/driver"
+)
+
+// This file takes a batch that failed apart, so that only a message that fails by
+// itself pays for it.
+
+const (
+	// A job that has met this many conflicts runs while the consumer has no other
+	// transaction open, which rules out rivals in this process.
+	quietAfter = 4
+	// So many transactions in a row that can't begin are more than a lost race.
+	outageAfter = 4
+
+	transactionsPart = "transactions"
+)
+
+// execute finishes as many of the items as it can, keeping each lane's order.
+func (m *mode[T]) execute(items []batchItem) {
+	for _, it := range items {
+		if it.Stopped() {
+			it.leave()
+		}
+	}
+	if items = slices.DeleteFunc(slices.Clone(items), batchItem.hasLeft); len(items) == 0 {
+		return
+	}
+	t := &transaction[T]{mode: m, items: items}
+	switch out := t.try(); {
+	case out.Err == nil, out.Kind == attempt.Stopped: // What is unfinished goes back to its lane.
+	case t.txn == nil:
+		m.postpone(items, out)
+	case errors.Is(out.Err, errStartOver):
+		m.execute(items)
+	case errors.Is(out.Err, driver.ErrTxNotShareable) && len(t.suspects) == 1 && len(items) > 1:
+		items[t.suspects[0]].Tx.Solo = true
+		m.size.reduce(t.start, noSharing)
+		m.unshareable.Do(func() {
+			m.Logger.Info("semel: a handler changes its transaction's settings, so such messages get a transaction each", "cause", out.Err)
+		})
+	case out.Kind == attempt.Contention && len(items) > 1:
+		m.size.reduce(t.start, oneBatch)
+	case out.Kind == attempt.Contention:
+		items[0].Tx.Conflicts++
+		m.Apply(items[0].Job, out)
+	case len(t.suspects) == 1 && (!out.Transient || len(items) == 1):
+		m.isolate(t, out.Failure)
+	default:
+		m.executeHalves(items)
+	}
+}
+
+func (m *mode[T]) executeHalves(items []batchItem) {
+	m.execute(items[:len(items)/2])
+	m.execute(items[len(items)/2:])
+}
+
+// isolate runs the items again without the one that failed. Those before it have
+// just succeeded, so they commit by themselves and can't be rolled back twice.
+func (m *mode[T]) isolate(t *transaction[T], failure attempt.Failure) {
+	i := t.suspects[0]
+	failed := t.items[i]
+	failed.leave()
+	m.execute(t.items[:i])
+	// It is likely to fail again, so it no longer puts a batch at risk. And if other
+	// handlers ran before it, it may have failed over what they did.
+	if failed.Tx.Solo = true; i == t.work[0] && failed.isHead() {
+		failed.Unconfirmed = &failure
+	}
+	m.executeHalves(t.items[i+1:])
+}
+
+// postpone makes every lane of a transaction that couldn't begin wait.
+func (m *mode[T]) postpone(items []batchItem, out attempt.Outcome) {
+	for _, it := range items {
+		if it.hasLeft() {
+			continue
+		}
+		it.leave()
+		// Where some other transaction holds one of the keys, the rest get past it alone.
+		it.Tx.Solo = it.Tx.Solo || out.Kind == attempt.Busy
+		m.Apply(it.Job, out)
+	}
+	if out.Kind == attempt.Outage && !m.txs.Contended(out.Err) && m.failedBegins.Add(1) >= outageAfter {
+		m.Outages.ReportTry(transactionsPart, out.Err)
+	}
+}
