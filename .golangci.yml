@@ -79,7 +79,7 @@ linters:
           files: [$all, "!$test", *programs, "!**/store/sqlite/**"]
           deny: [{pkg: modernc.org/sqlite, desc: it belongs to store/sqlite}]
         nats:
-          files: [$all, "!$test", *programs, "!**/store/natskv/**", "!**/brokers/nats/**"]
+          files: [$all, "!$test", *programs, "!**/store/natskv/**", "!**/brokers/nats/**", "!**/internal/natsconn/**"]
           deny: [{pkg: github.com/nats-io/nats.go, desc: it belongs to store/natskv and brokers/nats}]
         kafka:
           files: [$all, "!$test", *programs, "!**/brokers/kafka/**"]

@@ -59,6 +59,9 @@ func newMeter(api metric.Meter) (*meter, error) {
 	note(api.Int64ObservableUpDownCounter("semel.outages", metric.WithUnit("{outage}"),
 		metric.WithDescription("Outages that hold work up now. The store's own have an empty consumer."),
 		m.collectEach(func(s *series) int64 { return s.outages.Load() })))
+	note(api.Int64ObservableCounter("semel.messages.lost", metric.WithUnit("{message}"),
+		metric.WithDescription("Messages that the broker dropped before they were handled."),
+		m.collectEach(func(s *series) int64 { return s.lost.Load() })))
 	note(api.Int64ObservableCounter("semel.leases.lost", metric.WithUnit("{lease}"),
 		metric.WithDescription("Claims that could not be kept, whose work may run again."), collect(&m.leasesLost)))
 	note(api.Int64ObservableCounter("semel.purge.records", metric.WithUnit("{record}"),
@@ -87,6 +90,8 @@ func (m *meter) observe(e *observe.Event) {
 		m.consumers.get(e.Consumer).inFlight.Add(int64(e.Count))
 	case observe.Paused:
 		m.consumers.get(e.Consumer).outages.Add(int64(e.Count))
+	case observe.Lost:
+		m.consumers.get(e.Consumer).lost.Add(int64(e.Count))
 	case observe.Transaction:
 		s := m.consumers.get(e.Consumer)
 		m.transactionDuration.Record(ctx, e.Duration.Seconds(), s.byResult.pick(e.Failed)...)

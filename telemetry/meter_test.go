@@ -163,6 +163,7 @@ func TestEachEventReachesItsMetric(t *testing.T) {
 		{Kind: observe.Purge, Count: 2000, Duration: time.Hour},
 		{Kind: observe.Purge, Count: 5, Duration: time.Minute},
 		{Kind: observe.Paused, Count: 1},
+		{Kind: observe.Lost, Consumer: "billing", Count: 3},
 		{Kind: observe.Paused, Consumer: "billing", Count: 1},
 		{Kind: observe.Paused, Consumer: "billing", Count: -1},
 		{Kind: observe.Message, Consumer: "billing", KeyOrigin: 200, Outcome: 200},
@@ -178,6 +179,7 @@ func TestEachEventReachesItsMetric(t *testing.T) {
 		"semel.leases.lost{}":                           1,
 		"semel.purge.records{}":                         2005,
 		"semel.purge.lag{}":                             60,
+		"semel.messages.lost{billing}":                  3,
 		"semel.outages{}":                               1,
 		"semel.outages{billing}":                        0,
 	})

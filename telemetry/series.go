@@ -34,8 +34,8 @@ type series struct {
 	plain    []metric.RecordOption
 	byResult byResult
 
-	inFlight, outages atomic.Int64
-	messages          [observe.KeyReplay + 1][observe.Snoozed + 1]atomic.Int64
+	inFlight, outages, lost atomic.Int64
+	messages                [observe.KeyReplay + 1][observe.Snoozed + 1]atomic.Int64
 }
 
 // byResult has the attributes for a measurement that succeeded or failed.

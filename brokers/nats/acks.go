@@ -171,6 +171,12 @@ func (t *ackTracker) heldReplies() []string {
 	return replies
 }
 
+func (t *ackTracker) heldSequences() []int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Sorted(maps.Keys(t.held))
+}
+
 func (t *ackTracker) answer(replies []string, answer []byte) error {
 	for _, reply := range replies {
 		if err := t.conn.Publish(reply, answer); err != nil {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"sync"
-	"sync/atomic"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -28,8 +27,8 @@ func (s *Source) DeadLetters(ctx context.Context, name string) (consumer.DeadLet
 	if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	stream, err := openLetterStream(ctx, js, s.letterStreamConfig(name, 1).Name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
+	stream := s.letterStream(js, name, 1)
+	if err := stream.open(ctx); errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, fmt.Errorf("nats: consumer %q: %w", name, letter.ErrNotSetUp)
 	} else if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
@@ -38,8 +37,7 @@ func (s *Source) DeadLetters(ctx context.Context, name string) (consumer.DeadLet
 }
 
 type deadLetters struct {
-	stream  *letterStream
-	targets atomic.Pointer[replayTargets]
+	stream *letterStream
 
 	mu sync.Mutex
 	// positions holds, by ID, where each listed letter that has no parts is.
@@ -95,23 +93,26 @@ func (d *deadLetters) Replay(ctx context.Context, letters []*consumer.Letter) er
 
 // send publishes the replays in order, and returns nil once all are stored.
 func (d *deadLetters) send(ctx context.Context, letters []*consumer.Letter) error {
-	targets, err := d.findTargets(ctx)
-	if err != nil {
-		return err
+	targets := map[string]string{}
+	for _, l := range letters {
+		if source := sourceOf(l); targets[source] == "" {
+			target, err := d.stream.targetFor(ctx, source)
+			if err != nil {
+				return fmt.Errorf("dead letter %s: %w", l.ID, err)
+			}
+			targets[source] = target
+		}
 	}
+
 	var unconfirmed []jetstream.PubAckFuture
 	size, limit := 0, d.stream.recordLimit()
 	for i, l := range letters {
-		source, err := targets.of(l)
-		if err != nil {
-			return err
-		}
 		record, err := letter.EncodeReplay(ctx, d.stream, l, limit)
 		if err != nil {
 			return err
 		}
 		// A retry would put the replay behind later ones.
-		ack, err := d.stream.js.PublishAsync(d.stream.replaySubject(source, l.ID), record,
+		ack, err := d.stream.js.PublishAsync(d.stream.replaySubject(targets[sourceOf(l)], l.ID), record,
 			jetstream.WithExpectStream(d.stream.config.Name), jetstream.WithRetryAttempts(0))
 		if err != nil {
 			return err

@@ -59,6 +59,9 @@ func (d durable) String() string {
 	return fmt.Sprintf("consumer %q of stream %q", d.name, d.stream.Name)
 }
 
+// path names the durable among those of all streams.
+func (d durable) path() string { return d.stream.Name + "/" + d.name }
+
 // An unsafeError lists the settings under which a durable could drop messages.
 type unsafeError struct {
 	durable
@@ -80,13 +83,26 @@ func (d durable) lookUp(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("look up %v: %w", d, err)
 	}
-	if faults := safetyFaults(found.CachedInfo().Config); len(faults) > 0 {
+	if faults := d.safetyFaults(found.CachedInfo().Config); len(faults) > 0 {
 		return nil, unsafeError{d, faults}
 	}
 	return found.CachedInfo(), nil
 }
 
-func safetyFaults(c jetstream.ConsumerConfig) (faults []string) {
+// snapshot is lookUp that reads the stream first, and judges the durable by its present settings.
+func (d durable) snapshot(ctx context.Context) (s snapshot, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	stream, err := d.js.Stream(ctx, d.stream.Name)
+	if err != nil {
+		return s, fmt.Errorf("look up %v: %w", d, err)
+	}
+	s.stream, d.stream = stream.CachedInfo(), stream.CachedInfo().Config
+	s.durable, err = d.lookUp(ctx)
+	return s, err
+}
+
+func (d durable) safetyFaults(c jetstream.ConsumerConfig) (faults []string) {
 	if c.AckPolicy != jetstream.AckExplicitPolicy {
 		faults = append(faults, fmt.Sprintf("AckPolicy is %v, which settles unfinished messages, and must be AckExplicit", c.AckPolicy))
 	}
@@ -99,7 +115,32 @@ func safetyFaults(c jetstream.ConsumerConfig) (faults []string) {
 	if c.PriorityPolicy != jetstream.PriorityPolicyNone {
 		faults = append(faults, "PriorityPolicy is not supported, and must be none")
 	}
+	// Another stream would keep the backlog for the durable that is made next.
+	if d.stream.Retention == jetstream.InterestPolicy {
+		const vanishes = ", so it can vanish, and an interest stream then drops its backlog"
+		if c.InactiveThreshold > 0 {
+			faults = append(faults, fmt.Sprintf("InactiveThreshold is %v%s: remove it, also from the stream's ConsumerLimits", c.InactiveThreshold, vanishes))
+		}
+		if c.MemoryStorage {
+			faults = append(faults, "MemoryStorage is on"+vanishes+": turn it off")
+		}
+	}
 	return faults
+}
+
+func (d durable) checkNotPaused(info *jetstream.ConsumerInfo) error {
+	if !info.Paused {
+		return nil
+	}
+	return fmt.Errorf("%v is paused until %s: to go on sooner, run nats consumer resume %s %s",
+		d, info.TimeStamp.Add(info.PauseRemaining).Format(time.RFC3339), d.stream.Name, d.name)
+}
+
+func filtersOf(c jetstream.ConsumerConfig) []string {
+	if c.FilterSubject != "" {
+		return []string{c.FilterSubject}
+	}
+	return c.FilterSubjects
 }
 
 // find is lookUp that also wants the right subjects. Those are checked at start
@@ -109,11 +150,7 @@ func (d durable) find(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	filters := info.Config.FilterSubjects
-	if info.Config.FilterSubject != "" {
-		filters = []string{info.Config.FilterSubject}
-	}
-	if has, wanted := d.selected(filters), d.selected(d.subjects); !slices.Equal(has, wanted) {
+	if has, wanted := d.selected(filtersOf(info.Config)), d.selected(d.subjects); !slices.Equal(has, wanted) {
 		return nil, unsafeError{d, []string{fmt.Sprintf("its FilterSubjects select %q, and must select %q", has, wanted)}}
 	}
 	return info, nil
@@ -127,12 +164,26 @@ func (d durable) selected(filters []string) []string {
 	return slices.Sorted(slices.Values(filters))
 }
 
-// check passes when the durable is fit for use, or is still to be created.
-func (d durable) check(ctx context.Context) error {
-	if _, err := d.find(ctx); !errors.Is(err, jetstream.ErrConsumerNotFound) {
+// check passes when the durable is fit for use, or can be created so. If it exists, it also returns its state.
+func (d durable) check(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	info, err := d.find(ctx)
+	if !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return info, err
+	}
+	if limit := d.stream.ConsumerLimits.InactiveThreshold; limit > 0 && d.stream.Retention == jetstream.InterestPolicy {
+		return nil, fmt.Errorf("stream %q would delete consumer %q with its backlog after a stop of %v: "+
+			"remove InactiveThreshold from the stream's ConsumerLimits, or give it limits retention", d.stream.Name, d.name, limit)
+	}
+	return nil, nil
+}
+
+// checkRunning is check that also fails while the durable is paused.
+func (d durable) checkRunning(ctx context.Context) error {
+	info, err := d.check(ctx)
+	if info == nil {
 		return err
 	}
-	return nil
+	return d.checkNotPaused(info)
 }
 
 // bind finds the durable or creates it.

@@ -29,6 +29,8 @@ type letterStream struct {
 	js     jetstream.JetStream
 	config jetstream.StreamConfig
 	root   string
+	// consumer is the name of the consumer whose letters these are.
+	consumer string
 }
 
 func (s *letterStream) letterSubject(id string) string { return s.root + ".dead." + id + ".letter" }
@@ -43,7 +45,6 @@ func (s *letterStream) replaySubject(source, id string) string {
 
 // replayDurable reads the replays of one source stream, and is named for that stream.
 func (s *letterStream) replayDurable(source string) durable {
-	source = letter.Token(source)
 	return durable{js: s.js, stream: s.config, name: source, subjects: []string{s.replaySubject(source, "*")}}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel-go/semel/consumer"
 )
@@ -41,6 +42,11 @@ func parseDelivery(reply string) (d delivery, ok bool) {
 	_, rest, _ = strings.Cut(rest, ".")
 	d.storedAt = next()
 	return d, ok
+}
+
+// isDeleteMarker reports whether the server wrote msg, to note that a subject's last message is gone.
+func isDeleteMarker(msg *nats.Msg) bool {
+	return len(msg.Data) == 0 && msg.Header.Get(jetstream.MarkerReasonHeader) != ""
 }
 
 func newMessage(msg *nats.Msg, stream string, d delivery) consumer.Message {

@@ -130,7 +130,7 @@ func TestAckWaitFollowsTheLeaseUntilSomeoneElseSetsIt(t *testing.T) {
 		sub.Lease = lease
 		feed, err := h.source(t).Open(t.Context(), sub)
 		require.NoError(t, err)
-		assert.Equal(t, time.Hour, feed.Info().Horizon)
+		assert.Equal(t, 3*time.Hour, feed.Info().Horizon)
 		require.NoError(t, feed.Close())
 		return h.awaitDurable(t, settled).Config
 	}

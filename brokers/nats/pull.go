@@ -129,7 +129,7 @@ func (p *puller) pull(ctx context.Context, messages, bytes int, take func(*nats.
 			unsent, err := strconv.Atoi(msg.Header.Get("Nats-Pending-Messages"))
 			status, why := msg.Header.Get("Status"), msg.Header.Get("Description")
 			tooLarge = strings.Contains(why, "Exceeds MaxBytes")
-			if err != nil || status != "408" && !tooLarge {
+			if err != nil || status != "408" && why != "Batch Completed" && !tooLarge {
 				return fmt.Errorf("the server answered %s %s", status, cmp.Or(why, "No Responders"))
 			}
 			expected -= unsent

@@ -2,6 +2,7 @@ package nats_test
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,8 +20,9 @@ import (
 
 // A tally is an engine that has room for a fixed number of bytes, and counts.
 type tally struct {
-	bytes              int
-	delivered, outages atomic.Int32
+	bytes                     int
+	delivered, largestBacklog atomic.Int64
+	outages                   witness
 }
 
 func (y *tally) Assign() consumer.Partition { return y }
@@ -28,11 +30,14 @@ func (*tally) Drain()                       {}
 func (*tally) Release()                     {}
 func (*tally) Lost(int, error)              {}
 func (*tally) StandBy(string)               {}
-func (*tally) Backlog(int64)                {}
+
+func (y *tally) Backlog(messages int64) {
+	y.largestBacklog.Store(max(y.largestBacklog.Load(), messages))
+}
 
 func (y *tally) Outage(_ string, err error) {
 	if err != nil {
-		y.outages.Add(1)
+		fmt.Fprintln(&y.outages, err)
 	}
 }
 
@@ -59,17 +64,22 @@ func TestPullWhoseBytesAreMetExactlyIsNoOutage(t *testing.T) {
 	require.NoError(t, err)
 	size := (&natsgo.Msg{Subject: msg.Subject(), Reply: msg.Reply(), Header: msg.Headers(), Data: msg.Data()}).Size()
 
+	engine := &tally{bytes: 2 * size}
+	engine.consume(t, h, count)
+	assert.Empty(t, engine.outages.String())
+}
+
+// consume runs a feed until it has delivered count messages.
+func (y *tally) consume(t *testing.T, h *harness, count int64) {
 	feed, err := h.source(t).Open(t.Context(), subscription())
 	require.NoError(t, err)
-	engine := &tally{bytes: 2 * size}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	ended := make(chan error, 1)
-	go func() { ended <- feed.Run(ctx, engine) }()
-	require.Eventually(t, func() bool { return engine.delivered.Load() == count }, patience, poll)
+	go func() { ended <- feed.Run(ctx, y) }()
+	require.Eventually(t, func() bool { return y.delivered.Load() >= count }, patience, poll)
 	cancel()
 	require.NoError(t, <-ended)
-	assert.Zero(t, engine.outages.Load())
 }
 
 func TestRefusalOfALongerNameOnTheSameConnectionIsNotOurs(t *testing.T) {

@@ -2,10 +2,7 @@ package nats
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,38 +15,22 @@ import (
 	"github.com/semel-go/semel/retry"
 )
 
-const (
-	// watchEvery is how often the durable is looked at. Pulls notice trouble
-	// sooner, but a full engine makes none.
-	watchEvery = 5 * time.Second
-	retryEvery = 250 * time.Millisecond
-	// recheckAfter is the wait before a missing stream or durable is believed. A
-	// node that has just started can deny one that the cluster has.
-	recheckAfter   = time.Second
-	requeueTimeout = 5 * time.Second
-)
+// requeueTimeout bounds the time that a stop spends on the server's queue of redeliveries.
+const requeueTimeout = 5 * time.Second
 
-// A reader moves the messages of one durable into the engine.
+// A reader moves the messages of one durable into one partition of the engine.
 type reader struct {
-	binding
-	// part names the reader in reports of an outage.
-	part      string
-	intake    consumer.Intake
+	*input
+	feed      *feed
 	partition consumer.Partition
-	log       *slog.Logger
 	acks      *ackTracker
-	// inbox is set when the messages are replays.
-	inbox *replayInbox
 	// oldError is the connection's last error from before this reader.
 	oldError error
 }
 
-func newReader(part string, b binding, in consumer.Intake, log *slog.Logger) *reader {
-	conn := b.js.Conn()
-	return &reader{
-		binding: b, part: part, intake: in, partition: in.Assign(), log: log,
-		acks: newAckTracker(conn, b.info), oldError: conn.LastError(),
-	}
+func newReader(f *feed, in *input) *reader {
+	conn := f.js.Conn()
+	return &reader{input: in, feed: f, partition: f.intake.Assign(), acks: newAckTracker(conn, in.info), oldError: conn.LastError()}
 }
 
 // run fetches until ctx ends or it calls stop, and then drains and gives back.
@@ -64,23 +45,40 @@ func (r *reader) run(ctx context.Context, stop func()) error {
 		group.Go(func() error { r.partition.Drain(); return nil })
 	})
 	group.Go(func() error {
-		defer stop()
-		return r.watch(ctx)
-	})
-	group.Go(func() error {
 		defer startDrain()
 		defer stop()
+		// A pull would hide what the stream has dropped since the last look.
+		if info, err := r.await(ctx); info == nil {
+			return err
+		}
+		group.Go(func() error {
+			defer stop()
+			return r.watch(ctx)
+		})
 		return r.fetch(ctx, startDrain)
 	})
 	err := group.Wait()
 
 	close(drained)
 	acking.Wait()
-	if lost := r.acks.close(context.WithoutCancel(ctx)); lost != nil && err == nil {
-		r.log.WarnContext(ctx, "the server did not confirm the last acknowledgements, so it may deliver those messages again",
-			"stream", r.stream.Name, "error", lost)
-	}
+	r.giveBack(context.WithoutCancel(ctx), err == nil)
 	return err
+}
+
+// giveBack sends the last acknowledgements, and returns the rest to the server. After
+// a clean stop it notes which those are, in case the stream drops them.
+func (r *reader) giveBack(ctx context.Context, clean bool) {
+	if clean && r.losses != nil && r.js.Conn().IsConnected() {
+		lastLook, cancel := context.WithTimeout(ctx, confirmTimeout)
+		defer cancel()
+		if s, err := r.snapshot(lastLook); err == nil {
+			defer r.checkLosses(ctx, s, r.acks.heldSequences())
+		}
+	}
+	if err := r.acks.close(ctx); err != nil && clean {
+		r.feed.sub.Logger.WarnContext(ctx, "the server did not confirm the last acknowledgements, so it may deliver those messages again",
+			"stream", r.stream.Name, "error", err)
+	}
 }
 
 func (r *reader) fetch(ctx context.Context, startDrain func()) error {
@@ -99,6 +97,8 @@ func (r *reader) fetch(ctx context.Context, startDrain func()) error {
 		held := r.acks.track(msg.Reply, d)
 		switch {
 		case held == nil, stopping, fatal != nil:
+		case isDeleteMarker(msg):
+			held.Ack()
 		case r.inbox == nil:
 			r.partition.Deliver(newMessage(msg, r.stream.Name, d), held)
 		default:
@@ -117,7 +117,7 @@ func (r *reader) fetch(ctx context.Context, startDrain func()) error {
 			fatal = r.awaitServer(ctx, p, err)
 		} else if paused {
 			paused = false
-			r.intake.Outage(r.part, nil)
+			r.feed.intake.Outage(r.part, nil)
 		}
 	}
 
@@ -136,78 +136,22 @@ func (r *reader) fetch(ctx context.Context, startDrain func()) error {
 // awaitServer returns once the durable answers again. Pulling before that would
 // pile up requests in the connection's buffer, which then all land at once.
 func (r *reader) awaitServer(ctx context.Context, p *puller, cause error) error {
-	r.intake.Outage(r.part, fmt.Errorf("nats: pull from %v: %w", r.durable, cause))
-	for pause.For(ctx, retryEvery) {
-		info, err := r.inspect(ctx)
-		switch {
-		case err == nil:
-			p.limits = info.Config
-			return nil
-		case retry.IsPermanent(err):
-			return err
-		case ctx.Err() == nil:
-			r.intake.Outage(r.part, fmt.Errorf("nats: %w", err))
-		}
+	r.feed.intake.Outage(r.part, fmt.Errorf("nats: pull from %v: %w", r.durable, cause))
+	pause.For(ctx, retryEvery)
+	info, err := r.await(ctx)
+	if info != nil {
+		p.limits = info.Config
 	}
-	return nil
+	return err
 }
 
-func (r *reader) watch(ctx context.Context) error {
-	part := r.part + " keep-alive"
-	for wait := watchEvery; pause.For(ctx, wait); {
-		_, err := r.inspect(ctx)
-		if retry.IsPermanent(err) {
-			return err
+// await looks at the durable until it answers. It returns nothing if ctx ends first.
+func (r *reader) await(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	for ctx.Err() == nil {
+		if info, err := r.look(ctx); err == nil || retry.IsPermanent(err) {
+			return info, err
 		}
-		if wait = watchEvery; err != nil {
-			wait = retryEvery
-		}
-		if ctx.Err() == nil {
-			r.intake.Outage(part, err)
-		}
+		pause.For(ctx, retryEvery)
 	}
-	return nil
-}
-
-// inspect looks at the durable. Its error is permanent if no retry can mend it.
-func (r *reader) inspect(ctx context.Context) (*jetstream.ConsumerInfo, error) {
-	conn := r.js.Conn()
-	switch last := conn.LastError(); {
-	case conn.IsClosed():
-		return nil, retry.Permanent(errors.Join(errClosed, last))
-	case !conn.IsConnected():
-		return nil, errors.Join(nats.ErrDisconnected, last)
-	case errors.Is(last, nats.ErrPermissionViolation) && !errors.Is(last, r.oldError) && r.isNamedIn(last):
-		return nil, retry.Permanent(fmt.Errorf("grant the user this subject: %w", last))
-	}
-
-	info, err := r.lookUp(ctx)
-	if isMissing(err) {
-		// Its successor may reuse the sequences of what is held.
-		r.acks.forget()
-		if !pause.For(ctx, recheckAfter) {
-			return nil, ctx.Err()
-		}
-		if info, err = r.lookUp(ctx); isMissing(err) {
-			return nil, retry.Permanent(fmt.Errorf("deleted while in use; restore the stream if it is gone, and start again: %w", err))
-		}
-	}
-	if _, unsafe := errors.AsType[unsafeError](err); unsafe {
-		return nil, retry.Permanent(err)
-	} else if err != nil {
-		return nil, err
-	}
-	r.acks.follow(info)
-	return info, nil
-}
-
-// isNamedIn reports whether the subject that refusal quotes is this durable's, and
-// not that of another on the same connection whose name starts alike.
-func (r *reader) isNamedIn(refusal error) bool {
-	tokens := "." + r.stream.Name + "." + r.name
-	return strings.Contains(refusal.Error(), tokens+".") || strings.Contains(refusal.Error(), tokens+`"`)
-}
-
-func isMissing(err error) bool {
-	return errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound)
+	return nil, nil
 }

@@ -34,9 +34,9 @@ func (r *reader) takeReplay(ctx context.Context, raw consumer.Message, held *rec
 		if !pause.For(ctx, retryEvery) {
 			return nil
 		}
-		r.intake.Outage(r.part, err)
+		r.feed.intake.Outage(r.part, err)
 		if replay, err = r.inbox.Open(ctx, raw); err == nil {
-			r.intake.Outage(r.part, nil)
+			r.feed.intake.Outage(r.part, nil)
 		}
 	}
 

@@ -35,13 +35,15 @@ type service struct {
 	t      *testing.T
 	config consumer.Config
 	store  *store.Store
+	seen   *witness
 
 	mu      sync.Mutex
 	effects []string
 }
 
 func newService(t *testing.T) *service {
-	s := &service{t: t, store: memory.New(), config: consumer.Config{Name: "billing", Logger: quiet, Health: new(consumer.Health)}}
+	s := &service{t: t, store: memory.New(), seen: new(witness)}
+	s.config = consumer.Config{Name: "billing", Logger: slog.New(slog.NewTextHandler(s.seen, nil)), Observer: s.seen, Health: new(consumer.Health)}
 	t.Cleanup(func() { require.NoError(t, s.store.Close()) })
 	return s
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/store"
 )
@@ -73,24 +74,29 @@ func (s *Source) open(ctx context.Context, sub consumer.Subscription) (*feed, er
 	}
 	source := durable{js: js, stream: stream, name: durableName(sub.Name), subjects: s.config.Subjects}
 	// An unsafe consumer is refused before anything is created.
-	if err := source.check(ctx); err != nil {
+	if _, err := source.check(ctx); err != nil {
 		return nil, err
 	}
 
-	f := &feed{sub: sub, stream: stream}
+	f := &feed{js: js, sub: sub, stream: stream}
 	if sub.DeadLetters {
-		if f.letters, err = createLetterStream(ctx, js, s.letterStreamConfig(sub.Name, stream.Replicas)); err != nil {
+		f.letters = s.letterStream(js, sub.Name, stream.Replicas)
+		if err := f.letters.create(ctx); err != nil {
 			return nil, err
 		}
-		if f.replays, err = f.letters.replayDurable(stream.Name).bind(ctx, sub); err != nil {
+		replays, err := f.letters.replayDurable(letter.Token(stream.Name)).bind(ctx, sub)
+		if err != nil {
 			return nil, err
 		}
+		f.replays = f.replayInput(replays)
 	}
-	f.source, err = source.bind(ctx, sub)
+	bound, err := source.bind(ctx, sub)
+	f.source = &input{binding: bound, part: "fetch", losses: newLossCheck(sub, source)}
 	return f, err
 }
 
-// Check runs the checks of [Source.Open], and creates nothing. When Config names
+// Check runs the checks of [Source.Open], and creates nothing. It also fails while
+// the durable is paused. When Config names
 // no subject and no stream, it checks the server and the dead letters alone.
 func (s *Source) Check(ctx context.Context, sub consumer.Subscription) []store.Finding {
 	js, err := s.connect(ctx)
@@ -104,11 +110,11 @@ func (s *Source) Check(ctx context.Context, sub consumer.Subscription) []store.F
 		findings = append(findings, store.Finding{Check: "stream", Err: err})
 		if err == nil {
 			source := durable{js: js, stream: stream, name: durableName(sub.Name), subjects: s.config.Subjects}
-			findings = append(findings, store.Finding{Check: "consumer", Err: source.check(ctx)})
+			findings = append(findings, store.Finding{Check: "consumer", Err: source.checkRunning(ctx)})
 		}
 	}
 	if sub.DeadLetters {
-		findings = append(findings, store.Finding{Check: "dead letters", Err: checkLetterStream(ctx, js, s.letterStreamConfig(sub.Name, 1), stream.Name)})
+		findings = append(findings, store.Finding{Check: "dead letters", Err: s.letterStream(js, sub.Name, stream.Replicas).check(ctx, stream.Name)})
 	}
 	return findings
 }

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel-go/semel/store"
 )
 
 // findStream returns the settings of the one stream that holds config's subjects.
@@ -35,8 +38,7 @@ func findStream(ctx context.Context, js jetstream.JetStream, config Config) (jet
 		return none, fmt.Errorf("look up stream %q: %w", name, err)
 	}
 	found := stream.CachedInfo().Config
-	// Such a stream stores subjects that it doesn't list.
-	if found.Mirror != nil || len(found.Sources) > 0 || found.SubjectTransform != nil {
+	if storesUnlistedSubjects(found) {
 		return found, nil
 	}
 	for _, subject := range config.Subjects {
@@ -45,6 +47,26 @@ func findStream(ctx context.Context, js jetstream.JetStream, config Config) (jet
 		}
 	}
 	return found, nil
+}
+
+func storesUnlistedSubjects(c jetstream.StreamConfig) bool {
+	return c.Mirror != nil || len(c.Sources) > 0 || c.SubjectTransform != nil
+}
+
+// horizon says for how long the stream can deliver a message again, and why.
+func horizon(c jetstream.StreamConfig) (time.Duration, string) {
+	// A message that is delivered just before it expires can still wait for its turn here.
+	const waitInLane = 2 * time.Hour
+	switch name := "stream " + c.Name; {
+	case c.MaxAge == 0 || c.MaxAge > store.Forever-waitInLane:
+		return store.Forever, name + " has no MaxAge"
+	case c.AllowMsgTTL:
+		return store.Forever, name + " has AllowMsgTTL, so a message with Nats-TTL: never outlives its MaxAge"
+	case c.Mirror != nil || len(c.Sources) > 0:
+		return store.Forever, name + " is a mirror or has sources, from which a message can come again after its MaxAge"
+	default:
+		return c.MaxAge + waitInLane, "MaxAge of " + name
+	}
 }
 
 func soleStreamOf(ctx context.Context, js jetstream.JetStream, subjects []string) (string, error) {
@@ -72,6 +94,20 @@ func streamsOf(ctx context.Context, js jetstream.JetStream, subject string) ([]s
 	names, err := collect(js.StreamNames(ctx, jetstream.WithStreamListSubject(subject)))
 	if err != nil {
 		return nil, fmt.Errorf("find the stream of subject %q: %w", subject, err)
+	}
+	return names, nil
+}
+
+// durablesOn names a stream's consumers.
+func durablesOn(ctx context.Context, js jetstream.JetStream, name string) (names []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	stream, err := js.Stream(ctx, name)
+	if err == nil {
+		names, err = collect(stream.ConsumerNames(ctx))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list the consumers of stream %q, which needs $JS.API.CONSUMER.NAMES.%[1]s: %w", name, err)
 	}
 	return names, nil
 }
@@ -110,4 +146,28 @@ func overlap(a, b string) bool {
 		}
 	}
 	return len(as) == len(bs)
+}
+
+// covers reports whether each of the patterns is wholly within one of the filters.
+func covers(filters []string, patterns ...string) bool {
+	for _, pattern := range patterns {
+		if !slices.ContainsFunc(filters, func(filter string) bool { return within(pattern, filter) }) {
+			return false
+		}
+	}
+	return true
+}
+
+// within reports whether every subject that matches pattern matches filter.
+func within(pattern, filter string) bool {
+	ps, fs := strings.Split(pattern, "."), strings.Split(filter, ".")
+	for i := range min(len(ps), len(fs)) {
+		if fs[i] == ">" {
+			return true
+		}
+		if ps[i] == ">" || ps[i] != fs[i] && fs[i] != "*" {
+			return false
+		}
+	}
+	return len(ps) == len(fs)
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/semel-go/semel/internal/redact"
@@ -62,6 +63,15 @@ func (a address) String() string {
 		return a.scheme + ":" + a.rest
 	}
 	return a.scheme + ":" + a.rest + "?" + strings.ReplaceAll(a.settings.Encode(), "+", "%20")
+}
+
+// number takes a setting that is a count, or 0 if there is none.
+func (a address) number(name string) (int64, error) {
+	n, err := strconv.ParseUint(cmp.Or(a.take(name), "0"), 10, 63)
+	if err != nil {
+		return 0, fmt.Errorf("the setting %s must be a whole number, written in digits", name)
+	}
+	return int64(n), nil
 }
 
 // cluster reads what the URLs of Kafka and NATS share: the servers, and the TLS settings that

@@ -132,6 +132,10 @@ func openSQLite(ctx context.Context, a address, o StoreOptions) (*Backend, error
 
 func openNATS(ctx context.Context, a address, o StoreOptions) (*Backend, error) {
 	options := natskv.Options{Bucket: a.take("bucket"), Domain: a.take("domain"), Inspect: o.Inspect, Store: o.Store}
+	var err error
+	if options.MaxBytes, err = a.number("max_bytes"); err != nil {
+		return nil, err
+	}
 	conn, err := connectNATS(ctx, a, o.Security)
 	if err != nil {
 		return nil, err

@@ -23,10 +23,11 @@ const (
 
 // The server's error codes that package jetstream has no name for.
 const (
-	codeAccountFull  jetstream.ErrorCode = 10002
-	codeServerFull   jetstream.ErrorCode = 10023
-	codeNotClustered jetstream.ErrorCode = 10074
-	codeStoreFailed  jetstream.ErrorCode = 10077
+	codeAccountFull   jetstream.ErrorCode = 10002
+	codeServerFull    jetstream.ErrorCode = 10023
+	codeNotClustered  jetstream.ErrorCode = 10074
+	codeStoreFailed   jetstream.ErrorCode = 10077
+	codeNeedsMaxBytes jetstream.ErrorCode = 10113
 )
 
 // A bucket names the stream and the subjects behind a key-value bucket.
@@ -109,6 +110,8 @@ func (b bucket) explain(err error) error {
 		return fmt.Errorf("%w: %w; enable JetStream for the account", store.ErrUnusable, err)
 	case code == jetstream.JSErrCodeStreamMessageExceedsMaximum, errors.Is(err, nats.ErrMaxPayload):
 		return fmt.Errorf("%w: %w; raise the server's max_payload and the bucket's maximum value size", store.ErrUnusable, err)
+	case code == codeNeedsMaxBytes:
+		return fmt.Errorf("%w: %w; set Options.MaxBytes, or ?max_bytes= in a URL, to about 200 bytes for each key", store.ErrUnusable, err)
 	case code == codeAccountFull, code == codeServerFull, code == codeStoreFailed && strings.Contains(err.Error(), "maximum"):
 		return fmt.Errorf("%w: %w; raise the limit, or shorten the retention", store.ErrFull, err)
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrNoStreamResponse):

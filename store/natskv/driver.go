@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel-go/semel/internal/natsconn"
 	"github.com/semel-go/semel/store"
 )
 
@@ -21,6 +23,15 @@ type driver struct {
 	bucket bucket
 	js     jetstream.JetStream
 	clock  serverClock
+	// stopWatch ends the watch on the connection, and waits for that.
+	stopWatch func()
+}
+
+func startDriver(js jetstream.JetStream, b bucket, lease time.Duration) *driver {
+	var watch sync.WaitGroup
+	ctx, cancel := context.WithCancel(context.Background())
+	watch.Go(func() { natsconn.Watch(ctx, js.Conn(), lease) })
+	return &driver{bucket: b, js: js, stopWatch: func() { cancel(); watch.Wait() }}
 }
 
 // checkConnection fails during a reconnect, when the client would buffer
@@ -54,6 +65,7 @@ func (d *driver) explain(ctx context.Context, err error) error {
 func (*driver) Purge(context.Context, []byte, int) (store.Purged, error) { return store.Purged{}, nil }
 
 func (d *driver) Close() error {
+	d.stopWatch()
 	d.js.CleanupPublisher()
 	return nil
 }

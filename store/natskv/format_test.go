@@ -21,6 +21,7 @@ func TestVersionOneIsWrittenAndRead(t *testing.T) {
 	conn, js := connect(t, testenv.NATS(t))
 	d, err := openDriver(t.Context(), conn, Options{})
 	require.NoError(t, err)
+	defer d.Close()
 	_, err = d.Swap(t.Context(), []store.Write{{ID: goldenID, Token: 9, Data: []byte("record"), Keep: time.Hour + 1}})
 	require.NoError(t, err)
 

@@ -42,7 +42,8 @@ type Options struct {
 }
 
 // New sets up and checks the bucket, and returns a store on it. It takes at most
-// one Options. Closing the store leaves the connection open.
+// one Options. Closing the store leaves the connection open. While the store is
+// open, it makes the connection reconnect if its server stops answering pings.
 func New(ctx context.Context, conn *nats.Conn, opts ...Options) (*store.Store, error) {
 	o, err := optional.One(opts)
 	if err != nil {
@@ -87,5 +88,5 @@ func openDriver(ctx context.Context, conn *nats.Conn, o Options) (*driver, error
 	if err != nil {
 		return nil, b.explain(err)
 	}
-	return &driver{bucket: b, js: js}, nil
+	return startDriver(js, b, cmp.Or(o.Store.Lease, store.DefaultLease)), nil
 }

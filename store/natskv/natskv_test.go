@@ -39,7 +39,7 @@ func connect(t *testing.T, url string) (*nats.Conn, jetstream.JetStream) {
 
 func open(t *testing.T, conn *nats.Conn, o Options) (*store.Store, error) {
 	t.Helper()
-	o.Store = quiet
+	o.Store.Logger = quiet.Logger
 	s, err := New(t.Context(), conn, o)
 	if err == nil {
 		t.Cleanup(func() { assert.NoError(t, s.Close()) })
@@ -262,4 +262,31 @@ func TestBucketFromTheKeyValueAPIWorks(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, revision, entry.Revision())
 	}
+}
+
+func TestANodeThatHangsIsLeftForAnother(t *testing.T) {
+	t.Parallel()
+	healthy := testenv.StartNATS(t)
+	node := testenv.Proxy(t, healthy.Addr)
+	conn, err := nats.Connect(node.Via(healthy.URL)+","+healthy.URL, nats.DontRandomize())
+	require.NoError(t, err)
+	t.Cleanup(conn.Close)
+	s := mustOpen(t, conn, Options{Store: store.Options{Lease: 2 * time.Second}})
+	node.HoldReplies()
+	require.Eventually(t, func() bool {
+		_, err := s.Mark(t.Context(), steps.Key(1))
+		return err == nil
+	}, waitLimit, pollEvery)
+}
+
+func TestAnAccountThatRequiresMaxBytesIsToldTheOption(t *testing.T) {
+	t.Parallel()
+	node := testenv.StartNATS(t)
+	require.NoError(t, node.Server.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{
+		"": {MaxMemory: -1, MaxStore: -1, MaxStreams: -1, MaxConsumers: -1, MaxBytesRequired: true},
+	}))
+	conn, _ := connect(t, node.URL)
+	_, err := open(t, conn, Options{})
+	require.ErrorContains(t, err, "set Options.MaxBytes")
+	mustOpen(t, conn, Options{MaxBytes: 8 << 20})
 }
