@@ -11,7 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/notes"
 	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/owner"
 	"github.com/semel-go/semel/store"
 )
 
@@ -24,6 +26,8 @@ type status struct {
 	OldestClaim  *claim                  `json:"oldest_claim,omitempty"`
 	PurgeBacklog *int                    `json:"purge_backlog,omitempty"`
 	DeadLetters  map[consumer.Reason]int `json:"dead_letters,omitzero"`
+	// Owners has the instance that holds each role, such as reading a durable in order.
+	Owners map[string]string `json:"owners,omitempty"`
 }
 
 type claim struct {
@@ -36,7 +40,7 @@ type claim struct {
 func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "status", Short: "Count records by state and dead letters by reason", Args: cobra.NoArgs,
-		Long: "Count records by state and dead letters by reason, and show the oldest live claim and the purge backlog.\n" +
+		Long: "Count records by state and dead letters by reason, and show the oldest live claim, the purge backlog and the owners.\n" +
 			"It reads the whole store. Without --name it covers every consumer there, and no dead letters.",
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.status(cmd.Context()) },
 	}
@@ -77,7 +81,7 @@ func (a *app) countRecords(ctx context.Context) (map[string]*status, error) {
 	statuses := map[string]*status{}
 	of := func(name string) *status {
 		if statuses[name] == nil {
-			statuses[name] = &status{Consumer: name, Records: map[state]int{}, PurgeBacklog: new(0)}
+			statuses[name] = &status{Consumer: name, Records: map[state]int{}, PurgeBacklog: new(0), Owners: map[string]string{}}
 			for _, state := range recordStates {
 				statuses[name].Records[state] = 0
 			}
@@ -109,6 +113,12 @@ func (a *app) countRecords(ctx context.Context) (map[string]*status, error) {
 }
 
 func (s *status) count(r store.Record) {
+	if role, instance, _ := owner.InRecord(r); instance != "" {
+		s.Owners[role] = instance
+	}
+	if notes.IsNote(r.Scope) {
+		return
+	}
 	state := stateOf(r)
 	s.Records[state]++
 	if r.Due {
@@ -136,6 +146,9 @@ func (a *app) printStatus(s *status) {
 			}
 			a.row("oldest live claim", oldest)
 			a.row("purge backlog", strconv.Itoa(*s.PurgeBacklog))
+		}
+		for _, role := range slices.Sorted(maps.Keys(s.Owners)) {
+			a.row("owner of "+role, s.Owners[role])
 		}
 		if s.DeadLetters != nil && len(s.DeadLetters) == 0 {
 			a.row("dead letters", "0")
