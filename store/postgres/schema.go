@@ -17,12 +17,17 @@ import (
 //go:embed migrations/1_records.sql
 var createRecords string
 
-// migrations[n] takes the table from version n to the next. A released one never changes.
-var migrations = []string{createRecords}
+// A format is one of the kinds of table that semel keeps.
+type format struct {
+	// mark starts the table's comment, which says that it is ours, and its version.
+	mark string
+	// migrations[n] takes the table from version n to the next. A released one never changes.
+	migrations []string
+}
+
+var recordsFormat = format{"semel records, version ", []string{createRecords}}
 
 const (
-	// versionMark starts the table's comment, which says that it is ours, and its version.
-	versionMark = "semel records, version "
 	// migrationLock is an advisory lock: "semel" in ASCII.
 	migrationLock = 0x73656d656c
 	oldestServer  = 14
@@ -53,11 +58,12 @@ func (t table) validate() error {
 }
 
 // migrationSQL returns the steps after that version.
-func (t table) migrationSQL(version int) string {
+func (t table) migrationSQL(f format, version int) string {
+	names := strings.NewReplacer("{table}", t.String(), "{releases}", t.releases().String())
 	var steps []string
-	for ; version < len(migrations); version++ {
-		steps = append(steps, strings.ReplaceAll(migrations[version], "{table}", t.String()),
-			fmt.Sprintf("comment on table %v is '%s%d';\n", t, versionMark, version+1))
+	for ; version < len(f.migrations); version++ {
+		steps = append(steps, names.Replace(f.migrations[version]),
+			fmt.Sprintf("comment on table %v is '%s%d';\n", t, f.mark, version+1))
 	}
 	return strings.Join(steps, "\n")
 }
@@ -69,12 +75,18 @@ func MigrationSQL(opts ...Options) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	t := options.table()
-	if t.schema == "" {
-		return t.migrationSQL(0), nil
-	}
-	return t.createSchema() + "\n" + t.migrationSQL(0), nil
+	return options.table().creationSQL(recordsFormat), nil
 }
+
+func (t table) creationSQL(f format) string {
+	if t.schema == "" {
+		return t.migrationSQL(f, 0)
+	}
+	return t.createSchema() + "\n" + t.migrationSQL(f, 0)
+}
+
+// releases is the table that an outbox keeps beside its events.
+func (t table) releases() table { return table{t.schema, t.name + "_releases"} }
 
 func (t table) createSchema() string {
 	return "create schema if not exists " + pgx.Identifier{t.schema}.Sanitize() + ";\n"
@@ -94,7 +106,7 @@ type querier interface {
 }
 
 // locate reads the catalog's tables and not its caches, which may lag behind a rival's migration.
-func (t table) locate(ctx context.Context, db querier) (installed, error) {
+func (t table) locate(ctx context.Context, db querier, f format) (installed, error) {
 	const query = `
 		with path as (select case when $1 = '' then current_schemas(false)::text[] else array[$1] end as schemas)
 		select current_setting('server_version_num')::int / 10000, coalesce(n.nspname::text, $1),
@@ -121,23 +133,27 @@ func (t table) locate(ctx context.Context, db querier) (installed, error) {
 		return found, nil
 	}
 
-	number, marked := strings.CutPrefix(comment, versionMark)
+	number, marked := strings.CutPrefix(comment, f.mark)
 	if found.version, err = strconv.Atoi(number); !marked || err != nil || found.version < 1 {
 		return found, fmt.Errorf("%w: postgres: %v exists and is not semel's, whose comment is %q; choose another Options.Table",
-			store.ErrUnusable, found.table, versionMark+strconv.Itoa(len(migrations)))
+			store.ErrUnusable, found.table, f.mark+strconv.Itoa(len(f.migrations)))
 	}
-	if found.version > len(migrations) {
+	if found.version > len(f.migrations) {
 		return found, fmt.Errorf("%w: %v is at version %d, and this release knows %d",
-			store.ErrNewerFormat, found.table, found.version, len(migrations))
+			store.ErrNewerFormat, found.table, found.version, len(f.migrations))
 	}
 	return found, nil
 }
 
-// migrate brings the table up to date, and returns its full name. That way a handler's own
-// search path can't send a key elsewhere.
 func (d *driver) migrate(ctx context.Context, inspect bool) (table, error) {
-	found, err := d.table.locate(ctx, d.private)
-	if err != nil || found.version == len(migrations) {
+	return d.migrateTable(ctx, d.table, recordsFormat, inspect)
+}
+
+// migrateTable brings the table up to date, and returns its full name. That way a handler's own
+// search path can't send a key elsewhere.
+func (d *driver) migrateTable(ctx context.Context, t table, f format, inspect bool) (table, error) {
+	found, err := t.locate(ctx, d.private, f)
+	if err != nil || found.version == len(f.migrations) {
 		return found.table, err
 	}
 	if inspect {
@@ -149,10 +165,10 @@ func (d *driver) migrate(ctx context.Context, inspect bool) (table, error) {
 		if _, err := tx.Exec(ctx, fmt.Sprintf("set local lock_timeout = '1min'; select pg_advisory_xact_lock(%d)", int64(migrationLock))); err != nil {
 			return err
 		}
-		if found, err = d.table.locate(ctx, tx); err != nil {
+		if found, err = t.locate(ctx, tx, f); err != nil {
 			return err
 		}
-		steps := found.table.migrationSQL(found.version)
+		steps := found.table.migrationSQL(f, found.version)
 		if !found.schemaExists {
 			steps = found.table.createSchema() + steps
 		}

@@ -26,6 +26,7 @@ type driver struct {
 	// shared serves transactions and the program's own queries.
 	shared   *sql.DB
 	turns    *turns
+	table    table
 	sql      statements
 	lockWait time.Duration
 }
@@ -46,7 +47,7 @@ func openDriver(ctx context.Context, path string, options Options) (*driver, err
 		return nil, err
 	}
 	t, setup := table(options.Table), sql.OpenDB(first)
-	if err := errors.Join(explain(t.migrate(ctx, setup, options.Inspect)), setup.Close()); err != nil {
+	if err := errors.Join(explain(t.migrate(ctx, setup, recordsFormat, options.Inspect)), setup.Close()); err != nil {
 		return nil, err
 	}
 
@@ -58,7 +59,7 @@ func openDriver(ctx context.Context, path string, options Options) (*driver, err
 	}
 	return &driver{
 		writer: pool(1), readers: pool(4), shared: pool(sharedConnections),
-		turns: turns, sql: newStatements(t), lockWait: defaultLockWait,
+		turns: turns, table: t, sql: newStatements(t), lockWait: defaultLockWait,
 	}, nil
 }
 

@@ -13,8 +13,15 @@ import (
 //go:embed migrations/1_records.sql
 var createRecords string
 
-// migrations[n] takes the table from version n to the next. A released one never changes.
-var migrations = []string{createRecords}
+// A format is one of the kinds of table that semel keeps.
+type format struct {
+	// column is one that tables of no other format have.
+	column string
+	// migrations[n] takes the table from version n to the next. A released one never changes.
+	migrations []string
+}
+
+var recordsFormat = format{"revision", []string{createRecords}}
 
 // versionsTable lists the tables that are ours. The file's user_version is left to its owner.
 const versionsTable = "semel_versions"
@@ -38,14 +45,17 @@ func quote(mark string, name table) string {
 
 // in puts the table's names into a statement.
 func (t table) in(statement string) string {
-	return strings.NewReplacer("{table}", quote(`"`, t), "{index}", quote(`"`, t+"_expires"), "{name}", quote("'", t)).Replace(statement)
+	return strings.NewReplacer(
+		"{table}", quote(`"`, t), "{index}", quote(`"`, t+"_expires"), "{name}", quote("'", t),
+		"{held}", quote(`"`, t+"_held"), "{failed}", quote(`"`, t+"_failed"), "{releases}", quote(`"`, t+"_releases"),
+	).Replace(statement)
 }
 
 // migrationSQL returns the steps after that version.
-func (t table) migrationSQL(version int) string {
+func (t table) migrationSQL(f format, version int) string {
 	steps := []string{createVersions}
-	for ; version < len(migrations); version++ {
-		steps = append(steps, migrations[version], fmt.Sprintf("insert or replace into %s values ({name}, %d);\n", versionsTable, version+1))
+	for ; version < len(f.migrations); version++ {
+		steps = append(steps, f.migrations[version], fmt.Sprintf("insert or replace into %s values ({name}, %d);\n", versionsTable, version+1))
 	}
 	return t.in(strings.Join(steps, "\n"))
 }
@@ -56,7 +66,7 @@ func MigrationSQL(opts ...Options) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return table(options.Table).migrationSQL(0), nil
+	return table(options.Table).migrationSQL(recordsFormat, 0), nil
 }
 
 type querier interface {
@@ -64,7 +74,7 @@ type querier interface {
 }
 
 // version is zero if there is no table.
-func (t table) version(ctx context.Context, db querier) (int, error) {
+func (t table) version(ctx context.Context, db querier, f format) (int, error) {
 	const exists = "exists (select 1 from sqlite_schema where name = ? collate nocase)"
 	var present, listed bool
 	err := db.QueryRowContext(ctx, "select "+exists+", "+exists, string(t), versionsTable).Scan(&present, &listed)
@@ -73,34 +83,35 @@ func (t table) version(ctx context.Context, db querier) (int, error) {
 	}
 	version := 0
 	if listed {
-		const query = "select coalesce(max(version), 0) from " + versionsTable + " where name = ?"
-		if err := db.QueryRowContext(ctx, query, string(t)).Scan(&version); err != nil {
+		const query = "select coalesce(max(version), 0) from " + versionsTable + " where name = ?1" +
+			" and exists (select 1 from pragma_table_info(?1) where name = ?2)"
+		if err := db.QueryRowContext(ctx, query, string(t), f.column).Scan(&version); err != nil {
 			return 0, err
 		}
 	}
 	switch {
 	case version < 1:
 		return 0, fmt.Errorf("%w: sqlite: the table %q exists and is not semel's; choose another Options.Table", store.ErrUnusable, string(t))
-	case version > len(migrations):
-		return 0, fmt.Errorf("%w: the table %q is at version %d, and this release knows %d", store.ErrNewerFormat, string(t), version, len(migrations))
+	case version > len(f.migrations):
+		return 0, fmt.Errorf("%w: the table %q is at version %d, and this release knows %d", store.ErrNewerFormat, string(t), version, len(f.migrations))
 	}
 	return version, nil
 }
 
 // migrate brings the file and the table up to date. It changes nothing in a file that it refuses.
-func (t table) migrate(ctx context.Context, db *sql.DB, inspect bool) error {
+func (t table) migrate(ctx context.Context, db *sql.DB, f format, inspect bool) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, errWriterBusy)
 	defer cancel()
 	var version int
 	err := whileBusy(ctx, func() (err error) {
-		if version, err = t.version(ctx, db); err != nil || inspect {
+		if version, err = t.version(ctx, db, f); err != nil || inspect {
 			return err
 		}
 		// Of two processes that do this at once, one is refused without waiting.
 		_, err = db.ExecContext(ctx, "pragma journal_mode = wal")
 		return err
 	})
-	if err != nil || version == len(migrations) {
+	if err != nil || version == len(f.migrations) {
 		return err
 	}
 	if inspect {
@@ -112,10 +123,10 @@ func (t table) migrate(ctx context.Context, db *sql.DB, inspect bool) error {
 		return err
 	}
 	defer tx.Rollback() //nolint:errcheck // it fails only after a commit
-	if version, err = t.version(ctx, tx); err != nil {
+	if version, err = t.version(ctx, tx, f); err != nil {
 		return err
 	}
-	if _, err := tx.ExecContext(ctx, t.migrationSQL(version)); err != nil {
+	if _, err := tx.ExecContext(ctx, t.migrationSQL(f, version)); err != nil {
 		return err
 	}
 	return tx.Commit()
