@@ -19,6 +19,12 @@ type Observer interface {
 	StartAttempt(context.Context, Attempt) (context.Context, func(error))
 }
 
+// A Propagator is an [Observer] that can hand a trace on to an event's receivers.
+type Propagator interface {
+	// Propagate calls set with each header that continues the trace in the context.
+	Propagate(ctx context.Context, set func(name, value string))
+}
+
 // Nop is the default Observer. Embed it to implement one method alone.
 type Nop struct{}
 
@@ -33,7 +39,7 @@ func (Nop) StartAttempt(ctx context.Context, _ Attempt) (context.Context, func(e
 // An Event is one measurement. Its Kind says which other fields are set.
 type Event struct {
 	Kind Kind
-	// Consumer is the consumer's name. It is empty for a store's own events.
+	// Consumer is the consumer's name, or an outbox's table. It is empty for a store's own events.
 	Consumer  string
 	Outcome   Outcome
 	KeyOrigin KeyOrigin
@@ -64,6 +70,12 @@ const (
 	Paused
 	// Lost is Count messages that the broker dropped before they were handled.
 	Lost
+	// OutboxBacklog is the Count of events in an outbox, the oldest added Duration ago.
+	OutboxBacklog
+	// OutboxRefused is the Count of events in an outbox that wait for an operator.
+	OutboxRefused
+	// OutboxSent is Count events that a broker has acknowledged.
+	OutboxSent
 )
 
 // Outcome is what became of one try at a message.

@@ -23,6 +23,7 @@ var (
 // only histograms call it for each message.
 type meter struct {
 	consumers                    consumers
+	outboxes                     outboxes
 	leasesLost, purged, purgeLag atomic.Int64
 
 	handlerDuration, duplicateAge        metric.Float64Histogram
@@ -72,7 +73,7 @@ func newMeter(api metric.Meter) (*meter, error) {
 			o.Observe(time.Duration(m.purgeLag.Load()).Seconds())
 			return nil
 		})))
-	return m, errors.Join(errs...)
+	return m, errors.Join(append(errs, m.outboxes.register(api))...)
 }
 
 func (m *meter) observe(e *observe.Event) {
@@ -99,6 +100,8 @@ func (m *meter) observe(e *observe.Event) {
 	case observe.StoreCall:
 		m.storeDuration.Record(ctx, e.Duration.Seconds(), m.storeResult.pick(e.Failed)...)
 		m.storeSize.Record(ctx, float64(e.Count))
+	case observe.OutboxBacklog, observe.OutboxRefused, observe.OutboxSent:
+		m.outboxes.observe(e)
 	case observe.LeaseLost:
 		m.leasesLost.Add(1)
 	case observe.Purge:
