@@ -29,6 +29,9 @@ func NewTx[T any](s *Store, d driver.TxDriver[T]) Ref[T] {
 	return Ref[T]{&TxStore[T]{Store: s, driver: d, open: make(chan struct{}, max(d.MaxOpen(), 1))}}
 }
 
+// Driver returns the transactions' driver, which may have further abilities.
+func (s *TxStore[T]) Driver() driver.TxDriver[T] { return s.driver }
+
 // MaxOpen returns how many transactions Begin lets be open at once.
 func (s *TxStore[T]) MaxOpen() int { return cap(s.open) }
 
