@@ -6,7 +6,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/semel-go/semel/store"
@@ -15,187 +15,150 @@ import (
 // A Driver is the [store.Driver] behind [New], for tests that wrap it or share it
 // among several Stores.
 type Driver struct {
-	shards [shardCount]shard
+	options Options
+	start   time.Time
 
-	// now is the time since the driver was made.
-	now      func() time.Duration
-	capacity int64
-	maxBytes int64
-	errFull  error
-
-	_ [64]byte // keeps what is written off the cache line of what is only read
-
-	count, size atomic.Int64
-	// purgeFrom is the shard at which the next purge starts.
-	purgeFrom atomic.Uint32
+	mu      sync.Mutex
+	records map[store.ID]record
+	size    int64 // of all data
+	// firstDue is a time before which no record is due, which spares most purges a pass.
+	firstDue time.Duration
 }
 
-const shardCount = 64
-
-// shardOf goes by an ID's first byte, so that one shard has all those of a prefix.
-func (d *Driver) shardOf(id store.ID) *shard { return &d.shards[id[0]%shardCount] }
+// A record's times count from the driver's start.
+type record struct {
+	revision     store.Revision
+	written, due time.Duration
+	data         []byte
+}
 
 // local makes a Driver a [store.LocalDriver]. It isn't one by itself, or a Store
 // would go around the Swap of a wrapper that embeds it.
 type local struct{ *Driver }
 
-func (l local) SwapOne(w store.Write) (outcome store.Swapped) {
-	l.swap(&w, &outcome)
-	return outcome
-}
+func (l local) SwapOne(w store.Write) store.Swapped { return l.swap(w) }
 
 // NewDriver returns an empty driver. It takes at most one Options, whose Store
 // field it ignores.
 func NewDriver(opts ...Options) *Driver {
 	o := single(opts)
-	d := &Driver{
-		now:      elapsed(o.Clock),
-		capacity: int64(cmp.Or(o.Capacity, DefaultCapacity)),
-		maxBytes: cmp.Or(o.MaxBytes, DefaultMaxBytes),
+	o.Capacity, o.MaxBytes = cmp.Or(o.Capacity, DefaultCapacity), cmp.Or(o.MaxBytes, DefaultMaxBytes)
+	if o.Clock == nil {
+		o.Clock = time.Now
 	}
-	d.errFull = fmt.Errorf("%w: the memory store holds at most %d records and %d bytes; "+
-		"raise Options.Capacity or Options.MaxBytes, or shorten the retention", store.ErrFull, d.capacity, d.maxBytes)
-	return d
+	return &Driver{options: o, start: o.Clock(), records: map[store.ID]record{}}
 }
 
-func elapsed(clock func() time.Time) func() time.Duration {
-	if clock == nil {
-		start := time.Now()
-		return func() time.Duration { return time.Since(start) }
-	}
-	start := clock()
-	return func() time.Duration { return clock().Sub(start) }
-}
+func (d *Driver) now() time.Duration { return d.options.Clock().Sub(d.start) }
 
 // Swap implements [store.Driver].
 func (d *Driver) Swap(_ context.Context, writes []store.Write) ([]store.Swapped, error) {
 	outcomes := make([]store.Swapped, len(writes))
-	for i := range writes {
-		d.swap(&writes[i], &outcomes[i])
+	for i, w := range writes {
+		outcomes[i] = d.swap(w)
 	}
 	return outcomes, nil
 }
 
-func (d *Driver) swap(w *store.Write, outcome *store.Swapped) {
-	s := d.shardOf(w.ID)
-	s.Lock()
-	defer s.Unlock()
-
-	now, held := d.now(), s.find(w.ID)
-	switch {
-	case held == nil && w.Expect != 0, held != nil && held.revision != w.Expect:
-		outcome.Entry = s.entry(w.ID, held, now)
-		return
-	case held == nil && !d.admit():
-		outcome.Err = d.errFull
-		return
-	case held == nil:
-		held = s.add(w.ID)
+func (d *Driver) swap(w store.Write) store.Swapped {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	old, found := d.records[w.ID]
+	if old.revision != w.Expect {
+		return store.Swapped{Entry: d.entry(w.ID)}
 	}
-	d.size.Add(int64(s.write(held, w, now)))
-	outcome.Written, outcome.Entry.Revision = true, w.Token
+	if o := d.options; !found && (len(d.records) >= o.Capacity || d.size >= o.MaxBytes) {
+		return store.Swapped{Err: fmt.Errorf("%w: the memory store holds at most %d records and %d bytes; "+
+			"raise Options.Capacity or Options.MaxBytes, or shorten the retention", store.ErrFull, o.Capacity, o.MaxBytes)}
+	}
+	r := record{revision: w.Token, written: d.now(), due: store.Forever, data: bytes.Clone(w.Data)}
+	if w.Keep < store.Forever-max(r.written, 0) {
+		r.due = r.written + w.Keep
+	}
+	d.records[w.ID], d.firstDue = r, min(d.firstDue, r.due)
+	d.size += int64(len(r.data) - len(old.data))
+	return store.Swapped{Written: true, Entry: store.Entry{Revision: w.Token}}
 }
 
-// admit takes the room for one new key, if there is any.
-func (d *Driver) admit() bool {
-	if d.count.Add(1) > d.capacity || d.size.Load() >= d.maxBytes {
-		d.count.Add(-1)
-		return false
+// entry and remove are called with the mutex held.
+func (d *Driver) entry(id store.ID) store.Entry {
+	r, found := d.records[id]
+	if !found {
+		return store.Entry{ID: id}
 	}
-	return true
+	now := d.now()
+	return store.Entry{ID: id, Found: true, Revision: r.revision, Data: r.data, Age: max(now-r.written, 0), Due: now >= r.due}
 }
 
-// remove deletes a slot from its shard, which is locked, and gives its room back.
-func (d *Driver) remove(s *shard, old *slot) {
-	s.remove(old)
-	d.count.Add(-1)
-	d.size.Add(-int64(old.size))
+func (d *Driver) remove(id store.ID) {
+	d.size -= int64(len(d.records[id].data))
+	delete(d.records, id)
 }
 
 // Read implements [store.Driver].
 func (d *Driver) Read(_ context.Context, ids []store.ID) ([]store.Entry, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	entries := make([]store.Entry, len(ids))
 	for i, id := range ids {
-		s := d.shardOf(id)
-		s.Lock()
-		entries[i] = s.entry(id, s.find(id), d.now())
-		s.Unlock()
+		entries[i] = d.entry(id)
 	}
 	return entries, nil
 }
 
-// Scan implements [store.Driver].
+// Scan implements [store.Driver]. It yields from a copy, so the loop may use the driver.
 func (d *Driver) Scan(ctx context.Context, prefix []byte) iter.Seq2[store.Entry, error] {
-	shards := d.shards[:]
-	if len(prefix) > 0 {
-		shards = shards[prefix[0]%shardCount:][:1]
-	}
 	return func(yield func(store.Entry, error) bool) {
-		for i := range shards {
-			if err := ctx.Err(); err != nil {
-				yield(store.Entry{}, err)
+		for _, entry := range d.matching(prefix) {
+			if err := ctx.Err(); !yield(entry, err) || err != nil {
 				return
-			}
-			for _, entry := range shards[i].matching(prefix, d.now()) {
-				if !yield(entry, nil) {
-					return
-				}
 			}
 		}
 	}
+}
+
+func (d *Driver) matching(prefix []byte) (entries []store.Entry) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for id := range d.records {
+		if bytes.HasPrefix(id[:], prefix) {
+			entries = append(entries, d.entry(id))
+		}
+	}
+	return entries
 }
 
 // Delete implements [store.Driver].
 func (d *Driver) Delete(_ context.Context, id store.ID, revision store.Revision) error {
-	s := d.shardOf(id)
-	s.Lock()
-	defer s.Unlock()
-	if old := s.find(id); old != nil && old.revision == revision {
-		d.remove(s, old)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.records[id].revision == revision {
+		d.remove(id)
 	}
 	return nil
 }
 
-// Purge implements [store.Driver]. It locks one shard at a time, skips those
-// where nothing is due, and goes on from where the last batch stopped.
-func (d *Driver) Purge(_ context.Context, mark []byte, limit int) (store.Purged, error) {
-	var purged store.Purged
-	index := d.purgeFrom.Load()
-	for range len(d.shards) {
-		if !d.purgeShard(&d.shards[index], mark, limit, &purged) {
-			break
-		}
-		index = (index + 1) % shardCount
+// Purge implements [store.Driver].
+func (d *Driver) Purge(_ context.Context, mark []byte, limit int) (purged store.Purged, _ error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now, firstDue := d.now(), store.Forever
+	if now < d.firstDue {
+		return purged, nil
 	}
-	d.purgeFrom.Store(index)
-	return purged, nil
-}
-
-// purgeShard reports whether it got through the shard within the limit.
-func (d *Driver) purgeShard(s *shard, mark []byte, limit int, purged *store.Purged) bool {
-	s.Lock()
-	defer s.Unlock()
-
-	now := d.now()
-	if now < s.earliest {
-		return true
-	}
-	defer s.tidy()
-	earliest := store.Forever
-	for held := range s.all() {
+	for id, r := range d.records {
 		switch {
-		case now < held.due || !bytes.HasPrefix(s.data(held), mark):
-			earliest = min(earliest, held.due)
+		case now < r.due || !bytes.HasPrefix(r.data, mark):
+			firstDue = min(firstDue, r.due)
 		case purged.Count >= limit:
-			return false
+			return purged, nil
 		default:
-			d.remove(s, held)
-			purged.Count++
-			purged.Lag = max(purged.Lag, now-held.due)
+			d.remove(id)
+			purged.Count, purged.Lag = purged.Count+1, max(purged.Lag, now-r.due)
 		}
 	}
-	s.earliest = earliest
-	return true
+	d.firstDue = firstDue
+	return purged, nil
 }
 
 // Verify implements [store.Driver]. Memory has no settings to check.

@@ -23,8 +23,7 @@ type Options struct {
 	// Capacity is the number of records at which new keys are refused.
 	Capacity int
 	// MaxBytes is the total size of records, stored results included, at which
-	// new keys are refused. The index takes about 80 more bytes for each, and
-	// records that were replaced or purged at most as much again.
+	// new keys are refused. The map takes about 140 more bytes for each.
 	MaxBytes int64
 	// Clock replaces the monotonic clock by which leases lapse and records fall
 	// due, for tests. It is called from many goroutines.
