@@ -113,7 +113,7 @@ func TestWideObjectsSortLikeNarrowOnes(t *testing.T) {
 }
 
 func TestRepeatedNamesKeepTheirOrderAtAnyWidth(t *testing.T) {
-	for _, width := range []int{1, fewMembers - 2, fewMembers - 1, 4 * fewMembers} {
+	for _, width := range []int{1, 62, 63, 256} {
 		var e encoder
 		out, ok := e.encode(nil, []byte(`{"a":1,`+strings.Repeat(`"b":0,`, width)+`"a":2}`), nil, asPlain)
 		require.True(t, ok)

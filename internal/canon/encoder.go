@@ -3,7 +3,6 @@ package canon
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"slices"
 )
 
 // maxInlineObject bounds what is moved again when each enclosing object is
@@ -64,33 +63,20 @@ func (e *encoder) value(out []byte, i int) ([]byte, int) {
 		return e.array(out, i)
 	case 't', 'f', 'n':
 		text, i = e.literal(i)
-		return appendShort(out, text), i
+		return append(out, text...), i
 	}
 	text, i = e.numeral(i)
-	return append(appendShort(append(out, '#'), text), ';'), i
+	return append(append(append(out, '#'), text...), ';'), i
 }
 
-// quoted encodes a string from after its opening quote. Most have no escapes and a length
-// that fits in one byte, and those are copied as they are scanned.
+// quoted encodes a string from after its opening quote.
 func (e *encoder) quoted(out []byte, i int) ([]byte, int) {
-	const head, limit = 2, 0x80
-	if data := e.data; cap(out)-len(out) >= head+limit {
-		room := (*[head + limit]byte)(out[len(out):cap(out)])
-		for n := 0; n < limit && i+n <= len(data)-wordSize; n += wordSize {
-			word := binary.LittleEndian.Uint64(data[i+n : i+n+wordSize])
-			binary.LittleEndian.PutUint64(room[head+n:], word)
-			if found := specials(word); found != 0 {
-				if n += firstOf(found); data[i+n] != '"' {
-					break
-				}
-				room[0], room[1] = '"', byte(n)
-				return out[:len(out)+head+n], i + n + 1
-			}
-		}
-	}
 	text, i := e.text(i)
-	// Room for the next string to take the quick way.
-	return slices.Grow(appendSized(append(out, '"'), text), head+limit), i
+	return appendSized(append(out, '"'), text), i
+}
+
+func appendSized(dst, text []byte) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(text))), text...)
 }
 
 func (e *encoder) array(out []byte, i int) ([]byte, int) {
@@ -122,6 +108,7 @@ func (e *encoder) object(out []byte, i int) ([]byte, int) {
 			return out, broken
 		}
 		out, i = e.quoted(out, name)
+		valueStart := len(out)
 		switch i, ok = e.pass(i, ':'); {
 		case !ok, as == asPlainUnlessVersioned && string(out[nameStart:]) == encodedVersionName:
 			return out, broken
@@ -133,7 +120,7 @@ func (e *encoder) object(out []byte, i int) ([]byte, int) {
 			out, i = e.value(out, i)
 		}
 		if counts {
-			e.members = append(e.members, member{start: nameStart, end: len(out)})
+			e.members = append(e.members, member{nameStart, valueStart, len(out)})
 		} else {
 			out = out[:nameStart]
 		}

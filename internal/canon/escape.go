@@ -20,7 +20,7 @@ func (s *scanner) escapedText(start int) ([]byte, int) {
 		for end < len(data) && data[end] >= ' ' && data[end] != '"' && data[end] != '\\' {
 			end++
 		}
-		decoded = appendShort(decoded, data[start:end])
+		decoded = append(decoded, data[start:end]...)
 		if at(data, end) == '"' {
 			s.decoded = decoded
 			return decoded, end + 1

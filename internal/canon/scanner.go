@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/bits"
-	"slices"
 )
 
 // MaxDepth is the deepest nesting that counts as JSON. It is encoding/json's.
@@ -29,8 +28,7 @@ type scanner struct {
 const broken = -1
 
 func (s *scanner) reset(data []byte) {
-	// Clipped, so that appendShort reads nothing that isn't ours.
-	s.data, s.depth = slices.Clip(bytes.TrimPrefix(data, []byte("\uFEFF"))), 0
+	s.data, s.depth = bytes.TrimPrefix(data, []byte("\uFEFF")), 0
 }
 
 // endsAt reports whether what was read up to i is valid and is all of the data.

@@ -1,9 +1,6 @@
 package canon
 
-import (
-	"crypto/sha256"
-	"sync"
-)
+import "crypto/sha256"
 
 // What is hashed is a stored format: the context with its length, a form, and then
 // the raw bytes or what an encoder makes of the document.
@@ -13,11 +10,6 @@ const (
 	formCloudEvent = 'e'
 )
 
-// maxPooledInput keeps the buffers of a rare huge body out of the pool.
-const maxPooledInput = 4 << 20
-
-var digesters = sync.Pool{New: func() any { return new(digester) }}
-
 // Sum digests a body, together with some context that is taken as it is.
 //
 // JSON counts by its meaning, less the places that the ignore patterns name, and
@@ -25,13 +17,9 @@ var digesters = sync.Pool{New: func() any { return new(digester) }}
 // byte for byte, as does JSON with nesting over [MaxDepth] or an exponent of over
 // 18 digits.
 func Sum(context, body []byte, ignore []string) [sha256.Size]byte {
-	d := digesters.Get().(*digester)
-	sum := d.sum(context, body, ignore)
-	if len(context)+len(body) <= maxPooledInput {
-		d.data, d.envelope = nil, envelope{} // The pool must not keep the body alive.
-		digesters.Put(d)
-	}
-	return sum
+	d := digester{out: make([]byte, 0, len(context)+2*len(body)+64)} // Sorting needs twice the size.
+	d.members = make([]member, 0, 16)
+	return d.sum(context, body, ignore)
 }
 
 type digester struct {

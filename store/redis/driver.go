@@ -38,24 +38,14 @@ var (
 )
 
 func (d *driver) Swap(ctx context.Context, writes []store.Write) ([]store.Swapped, error) {
-	const longestKeep = 14
-	size := 0
-	for _, w := range writes {
-		size += 2*tokenSize + longestKeep + len(w.Data)
-	}
-	// The arguments share one buffer, and each is what was appended to it last.
-	buffer, args := make([]byte, 0, size), make([]any, 0, 3*len(writes))
-	add := func(arg []byte) { args, buffer = append(args, arg), arg[len(arg):] }
-
+	args := make([]any, 0, 3*len(writes))
 	outcomes := make([]store.Swapped, len(writes))
 	for i, w := range writes {
-		if w.Expect == 0 {
-			args = append(args, "")
-		} else {
-			add(appendToken(buffer, w.Expect))
+		expect := ""
+		if w.Expect != 0 {
+			expect = token(w.Expect)
 		}
-		add(appendKeep(buffer, w.Keep))
-		add(append(appendToken(buffer, w.Token), w.Data...))
+		args = append(args, expect, milliseconds(w.Keep), token(w.Token)+string(w.Data))
 		outcomes[i] = store.Swapped{Written: true, Entry: store.Entry{ID: w.ID, Revision: w.Token}}
 	}
 	if err := d.exchange(ctx, outcomes, args); err != nil {
@@ -163,7 +153,7 @@ func decodeStored(id store.ID, stored any, now time.Duration) (store.Entry, erro
 }
 
 func (d *driver) Delete(ctx context.Context, id store.ID, revision store.Revision) error {
-	_, err := d.run(ctx, deleteScript, []call{{keys: []string{d.keys.key(id)}, args: []any{appendToken(nil, revision)}}})
+	_, err := d.run(ctx, deleteScript, []call{{keys: []string{d.keys.key(id)}, args: []any{token(revision)}}})
 	return err
 }
 

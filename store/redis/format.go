@@ -16,14 +16,11 @@ import (
 // records over 256 of a Cluster's slots, few enough that a batch shares scripts.
 type keyspace string
 
-func (k keyspace) key(id store.ID) string {
-	var space [96]byte
-	return string(appendTagged(append(space[:0], k...), id[:]))
-}
+func (k keyspace) key(id store.ID) string { return string(k) + tagged(id[:]) }
 
-func appendTagged(b, id []byte) []byte {
-	b = hex.AppendEncode(append(b, '{'), id[:1])
-	return hex.AppendEncode(append(b, '}'), id[1:])
+func tagged(id []byte) string {
+	digits := hex.EncodeToString(id)
+	return "{" + digits[:2] + "}" + digits[2:]
 }
 
 // id reports false for a key that key didn't make.
@@ -43,7 +40,7 @@ func (k keyspace) pattern(prefix []byte) string {
 	if len(prefix) == 0 {
 		return start + "{*"
 	}
-	return string(appendTagged([]byte(start), prefix)) + "*"
+	return start + tagged(prefix) + "*"
 }
 
 // A value is a header, a token and the data, with numbers in big-endian order:
@@ -62,16 +59,16 @@ const (
 // revision against such a value.
 const foreignRevision store.Revision = 1
 
-func appendToken(b []byte, token store.Revision) []byte {
-	return binary.BigEndian.AppendUint64(b, uint64(token))
+func token(revision store.Revision) string {
+	return string(binary.BigEndian.AppendUint64(nil, uint64(revision)))
 }
 
-// appendKeep rounds up to the millisecond, and appends nothing for [store.Forever].
-func appendKeep(b []byte, keep time.Duration) []byte {
+// milliseconds rounds up, and is empty for [store.Forever].
+func milliseconds(keep time.Duration) string {
 	if keep == store.Forever {
-		return b
+		return ""
 	}
-	return strconv.AppendInt(b, max(keep-1, 0).Milliseconds()+1, 10)
+	return strconv.FormatInt(max(keep-1, 0).Milliseconds()+1, 10)
 }
 
 // stampOf returns the time in a header, since the Unix epoch.

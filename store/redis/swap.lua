@@ -42,7 +42,6 @@ local function set(key, condition, keep, body)
   return stored
 end
 
-local KEYS, ARGV = KEYS, ARGV
 for i = 1, #KEYS do
   local key, expect, stored = KEYS[i], ARGV[3 * i - 2], nil
   if expect == '' then
