@@ -1,6 +1,7 @@
 package watermill_test
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/watermill"
 	"github.com/semel-go/semel/brokers/watermill/internal/routertest"
+	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
@@ -49,9 +51,8 @@ func checkBroker(t *testing.T, topic string, publisher message.Publisher, subscr
 	assert.Equal(t, want, runs)
 }
 
-func TestOnKafka(t *testing.T) {
-	t.Parallel()
-	brokers, topic := testenv.Kafka(t), testenv.Name(t)
+func kafkaPubSub(t *testing.T, topic string, marshaler kafka.Marshaler) (message.Publisher, message.Subscriber) {
+	brokers := testenv.Kafka(t)
 	config := kafka.DefaultSaramaSubscriberConfig()
 	config.Consumer.Offsets.Initial, config.Version = sarama.OffsetOldest, sarama.V3_6_0_0
 	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{
@@ -65,10 +66,61 @@ func TestOnKafka(t *testing.T) {
 	config = kafka.DefaultSaramaSyncPublisherConfig()
 	config.Version = sarama.V3_6_0_0
 	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{
-		Brokers: brokers, Marshaler: kafka.DefaultMarshaler{}, OverwriteSaramaConfig: config,
+		Brokers: brokers, Marshaler: marshaler, OverwriteSaramaConfig: config,
 	}, wm.NopLogger{})
 	require.NoError(t, err)
+	return publisher, subscriber
+}
+
+func TestOnKafka(t *testing.T) {
+	t.Parallel()
+	topic := testenv.Name(t)
+	publisher, subscriber := kafkaPubSub(t, topic, kafka.DefaultMarshaler{})
 	checkBroker(t, topic, publisher, subscriber)
+}
+
+// bareRecords marshals as a producer that isn't Watermill does.
+type bareRecords struct{}
+
+func (bareRecords) Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
+	return &sarama.ProducerMessage{Topic: topic, Value: sarama.ByteEncoder(msg.Payload)}, nil
+}
+
+func byPosition(msg *message.Message) (string, error) {
+	partition, _ := kafka.MessagePartitionFromCtx(msg.Context())
+	stamp, _ := kafka.MessageTimestampFromCtx(msg.Context())
+	offset, ok := kafka.MessagePartitionOffsetFromCtx(msg.Context())
+	if !ok {
+		return "", errors.New("the message is not from Kafka")
+	}
+	return fmt.Sprintf("%d/%d@%d", partition, offset, stamp.UnixMilli()), nil
+}
+
+func TestARecordFromAnotherProducerIsRefusedWithCuresThatWork(t *testing.T) {
+	t.Parallel()
+	topic := testenv.Name(t)
+	publisher, subscriber := kafkaPubSub(t, topic, bareRecords{})
+	defer publisher.Close()
+	require.NoError(t, publisher.Publish(topic, payment(""), payment("")))
+	records, err := subscriber.Subscribe(t.Context(), topic)
+	require.NoError(t, err)
+	defer subscriber.Close()
+
+	var byField, byPlace counter
+	keys := newStore(t)
+	for range 2 {
+		msg := routertest.Next(t, records)
+		_, err := watermill.Middleware(keys, billing)(nil)(msg)
+		require.ErrorIs(t, err, consumer.ErrNoKey)
+		assert.Regexp(t, `consumer.Field.*KeyFactory`, err)
+		for range 2 { // as if it were delivered again
+			mustHandle(t, watermill.Middleware(keys, watermill.Config{Name: "a", Key: consumer.Field("cents")})(byField.handle), msg)
+			mustHandle(t, watermill.Middleware(keys, watermill.Config{Name: "b", KeyFactory: byPosition})(byPlace.handle), msg)
+		}
+		msg.Ack()
+	}
+	assert.EqualValues(t, 1, byField.runs.Load())
+	assert.EqualValues(t, 2, byPlace.runs.Load())
 }
 
 func TestOnJetStream(t *testing.T) {

@@ -68,9 +68,12 @@ func (c *Config) Validate() error {
 	case c.Retention < 0:
 		return fmt.Errorf("watermill: Config.Retention is %v: use store.Forever to keep records", c.Retention)
 	}
-	identity := consumer.Identity{Key: c.Key, Scope: c.Scope, Tenant: c.Tenant, Fingerprint: c.Fingerprint}
-	if err := identity.Validate(); err != nil {
+	if err := c.identity().Validate(); err != nil {
 		return fmt.Errorf("watermill: %w", err)
 	}
 	return nil
+}
+
+func (c *Config) identity() *consumer.Identity {
+	return &consumer.Identity{Name: c.Name, Key: c.Key, Scope: c.Scope, Tenant: c.Tenant, Fingerprint: c.Fingerprint, NoRecordKeys: true}
 }

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/store"
 )
@@ -24,38 +25,22 @@ var (
 type delivery struct {
 	handler *handler
 	msg     *message.Message
-	// view is the message as selectors are shown it.
-	view consumer.Message
-	firstTry
-	// retried says that a Retry further out has passed the message in before.
+	call    store.Call
+	arrival arrival
+	// retried says that a Retry further out has passed the message in before, and so paces it.
 	retried bool
-	// runs counts the runs of the handler, in all tries.
-	runs int
+	excuses attempt.Excuses
 
 	try
 }
 
 // try is what the handler did in one try at the store.
 type try struct {
-	ran       bool
-	output    []*message.Message
-	failure   error
-	leaseLost bool
-}
-
-var spareDeliveries = sync.Pool{New: func() any { return new(delivery) }}
-
-func newDelivery(h *handler, msg *message.Message) *delivery {
-	d := spareDeliveries.Get().(*delivery)
-	d.handler, d.msg = h, msg
-	return d
-}
-
-func (d *delivery) recycle() {
-	headers := d.view.Headers[:0]
-	*d = delivery{}
-	d.view.Headers = headers
-	spareDeliveries.Put(d)
+	ran            bool
+	started, ended time.Time
+	output         []*message.Message
+	failure        error
+	leaseLost      bool
 }
 
 // settle tries until the message has an outcome that the router should hear of.
@@ -77,37 +62,79 @@ func (d *delivery) settle(ctx context.Context) ([]*message.Message, error) {
 			return d.publishable(), nil
 		case errors.Is(err, errNacked), errors.Is(err, errPoisoned):
 			return d.publishable(), nil
-		case !d.shouldWait(err):
-			return d.fail(ctx, err)
+		}
+
+		kind := d.outcome(ctx, err)
+		again := d.mayTryAgain(kind, err)
+		if !again && d.failure == nil && kind != attempt.Mismatch {
+			d.slowDown()
+		}
+		switch {
+		case kind == attempt.Mismatch:
+			return d.refuse(err)
+		case kind == attempt.Failed:
+			return d.publishable(), err
+		case !again:
+			return nil, interrupted(err)
 		case !pause.For(ctx, pause.After(tries)):
-			d.handler.firstTries.add(d.msg, d.firstTry)
 			return nil, interrupted(fmt.Errorf("%w: %w", ctx.Err(), err))
+		case d.ran:
+			d.undoEdits()
 		}
 	}
+}
+
+// outcome says what a try's error amounts to. What the handler had a part in is left
+// to the rule that the engine uses too.
+func (d *delivery) outcome(ctx context.Context, err error) attempt.Kind {
+	switch {
+	case d.leaseLost, d.failure == nil && errors.Is(err, store.ErrBusy):
+		return attempt.Busy
+	case d.failure == nil && errors.Is(err, store.ErrMismatch):
+		return attempt.Mismatch
+	case d.failure == nil && !errors.Is(err, errUncommitted):
+		return attempt.Outage
+	}
+	failure := attempt.Failure{Err: err, Started: d.started, Ended: d.ended}
+	if db := d.handler.database; db != nil {
+		failure.Transient, failure.Contended = db.Transient(err), db.Contended(err)
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		ctx = context.WithoutCancel(ctx) // The handler ran out of time, and nobody stopped it.
+	}
+	return attempt.Blame(ctx, (*keys.Store)(d.handler.store), &failure, &d.excuses)
+}
+
+// mayTryAgain reports whether the middleware should wait out what was no fault of the message.
+func (d *delivery) mayTryAgain(kind attempt.Kind, err error) bool {
+	if d.ran && (closed(d.msg.Acked()) || closed(d.msg.Nacked())) {
+		return false // The handler has settled the message.
+	}
+	passing := (kind == attempt.Outage || kind == attempt.Contention) && !store.Unmendable(err)
+	return kind == attempt.Busy || passing && !d.handler.joined
 }
 
 // run is the work that the store guards. The handler sees msg, which is the
 // delivery's message or stands in for it.
 func (d *delivery) run(ctx context.Context, msg *message.Message) ([]byte, error) {
-	d.try = try{ran: true}
-	d.runs++
+	d.try = try{ran: true, started: time.Now()}
 	succeeded := false
 	defer func() {
 		// Noted before the key is released, as a nacked message may be back already.
-		if !succeeded {
-			d.setBack()
+		if d.ended = time.Now(); !succeeded {
+			d.slowDown()
 		}
 	}()
 
-	watch := watchPoison(msg)
+	poisoned := watchPoison(msg)
 	msg.SetContext(ctx)
 	d.output, d.failure = d.handler.next(msg)
-	switch {
+	switch wasPoisoned := poisoned(); {
 	case d.failure != nil:
 		d.leaseLost = errors.Is(context.Cause(ctx), store.ErrLeaseLost)
 	case closed(msg.Nacked()):
 		d.failure = errNacked
-	case watch.poisoned(msg):
+	case wasPoisoned:
 		d.failure = errPoisoned
 	default:
 		data := encodeOutput(d.output)
@@ -117,46 +144,10 @@ func (d *delivery) run(ctx context.Context, msg *message.Message) ([]byte, error
 	return nil, d.failure
 }
 
-func (d *delivery) setBack() {
+func (d *delivery) slowDown() {
 	if !d.retried {
 		d.handler.pacer.note(&d.call)
-		d.handler.firstTries.add(d.msg, d.firstTry)
 	}
-}
-
-func (d *delivery) shouldWait(err error) bool {
-	switch {
-	case d.ran && (closed(d.msg.Acked()) || closed(d.msg.Nacked())):
-		return false // The handler has settled the message.
-	case d.leaseLost:
-		return true
-	case d.failure == nil && errors.Is(err, store.ErrBusy):
-		return true
-	case d.failure == nil && errors.Is(err, store.ErrMismatch):
-		return false
-	}
-	return d.handler.isOutage(d, err)
-}
-
-// claimFailed reports whether err kept the handler from running, and may pass.
-func (d *delivery) claimFailed(err error) bool { return !d.ran && !store.Unmendable(err) }
-
-// fail returns err as it is if the message is to blame, and marked otherwise.
-func (d *delivery) fail(ctx context.Context, err error) ([]*message.Message, error) {
-	if d.failure == nil && errors.Is(err, store.ErrMismatch) {
-		return d.refuse(err)
-	}
-	if d.failure == nil {
-		d.setBack()
-	}
-	switch cancelled := errors.Is(ctx.Err(), context.Canceled); {
-	case d.failure != nil && cancelled && ShouldPoison(err):
-		// Not every client wraps the context's error in its own.
-		return nil, interrupted(err)
-	case d.failure != nil, errors.Is(err, errUncommitted):
-		return d.publishable(), err
-	}
-	return nil, interrupted(err)
 }
 
 // replay returns the output of the run that made the key done.

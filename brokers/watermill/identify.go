@@ -3,92 +3,47 @@ package watermill
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )
 
 // nameSeparator joins the service's name and the handler's.
 const nameSeparator = "/"
 
-// An identifier turns Watermill's messages into calls, with the engine's rules.
-type identifier struct {
-	config *Config
-	// latest spares each message the joining of the two names.
-	latest atomic.Pointer[namedIdentity]
-}
-
-type namedIdentity struct {
-	handler string
-	consumer.Identity
-}
-
-// identify fills in d's call. After an error it still has a scope and a key to pace by.
-func (i *identifier) identify(d *delivery) error {
-	msg, call, view, config := d.msg, &d.call, &d.view, i.config
-	ctx := msg.Context()
-	identity := i.identity(message.HandlerNameFromCtx(ctx))
-	view.Topic, view.Body = message.SubscribeTopicFromCtx(ctx), msg.Payload
-	view.Headers = appendHeaders(view.Headers, msg)
-
-	var req store.Request
-	err := i.applyKeyFactory(msg, view)
-	if err == nil {
-		req, call.Origin.Key, err = identity.Of(view)
-	}
-	if err != nil {
-		call.Scope.Name, call.Key = identity.Name, msg.UUID
-		return fmt.Errorf("watermill: %w", err)
+// identify turns a message into a call, with the engine's rules. After an error the
+// call still has a scope and a key to pace by.
+func (h *handler) identify(msg *message.Message) (store.Call, error) {
+	config, ctx := h.config, msg.Context()
+	identity := config.identity()
+	if name := message.HandlerNameFromCtx(ctx); name != "" {
+		identity.Name += nameSeparator + name
 	}
 	if config.KeyFactory != nil {
-		call.Origin.Key = observe.KeyConfigured
+		identity.Key = func(*consumer.Message) (string, error) { return config.KeyFactory(msg) }
 	}
-	call.Scope, call.Key, call.Lease, call.Retention = req.Scope, req.Key, config.Lease, config.Retention
-	call.Origin.System, call.Origin.Destination, call.Origin.Headers = "watermill", view.Topic, msg.Metadata
-	if call.Fingerprint.Off = config.Fingerprint.Off; !call.Fingerprint.Off {
-		// Taken now, because the handler may change the payload before a second try.
-		call.Payload = req.Fingerprint
-	}
-	return nil
-}
-
-func (i *identifier) identity(handler string) *consumer.Identity {
-	named := i.latest.Load()
-	if named == nil || named.handler != handler {
-		c := i.config
-		named = &namedIdentity{handler, consumer.Identity{
-			Name: c.Name, Key: c.Key, Scope: c.Scope, Tenant: c.Tenant, Fingerprint: c.Fingerprint, NoRecordKeys: true,
-		}}
-		if handler != "" {
-			named.Name += nameSeparator + handler
-		}
-		i.latest.Store(named)
-	}
-	return &named.Identity
-}
-
-// applyKeyFactory gives view its key, if there is a KeyFactory.
-func (i *identifier) applyKeyFactory(msg *message.Message, view *consumer.Message) (err error) {
-	factory := i.config.KeyFactory
-	if factory == nil {
-		return nil
-	}
-	view.Key, err = consumer.Selector(func(*consumer.Message) (string, error) { return factory(msg) }).Select(view)
-	if err == nil && view.Key == "" {
-		err = errors.New("it is empty")
-	}
+	view := consumer.Message{Topic: message.SubscribeTopicFromCtx(ctx), Body: msg.Payload, Headers: headersOf(msg)}
+	req, origin, err := identity.Of(&view)
 	if err != nil {
-		return fmt.Errorf("%w: no key from KeyFactory: %w", consumer.ErrNoKey, err)
+		if identity.Key == nil && msg.UUID == "" {
+			err = fmt.Errorf("%w; %w", err, errForeignProducer)
+		}
+		return store.Call{Scope: store.Scope{Name: identity.Name}, Key: msg.UUID}, fmt.Errorf("watermill: %w", err)
 	}
-	return nil
+	return store.Call{
+		Scope: req.Scope, Key: req.Key, Payload: req.Fingerprint, Lease: config.Lease, Retention: config.Retention,
+		Origin: store.Origin{System: "watermill", Destination: view.Topic, Headers: msg.Metadata, Key: origin},
+	}, nil
 }
 
-// appendHeaders shows the metadata and the UUID as the default marshalers send them.
-func appendHeaders(headers consumer.Headers, msg *message.Message) consumer.Headers {
+var errForeignProducer = errors.New(`its producer isn't Watermill, so name its ID, as in Config{Key: consumer.Field("id")}, ` +
+	"or let Config.KeyFactory return its partition, offset and timestamp, as docs/watermill.md shows")
+
+// headersOf shows the metadata and the UUID as the default marshalers send them.
+func headersOf(msg *message.Message) consumer.Headers {
+	headers := make(consumer.Headers, 0, len(msg.Metadata)+1)
 	for name, value := range msg.Metadata {
 		if name != consumer.WatermillUUIDHeader {
 			headers = append(headers, consumer.HeaderField{Name: name, Value: value})

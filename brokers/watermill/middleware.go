@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"golang.org/x/time/rate"
 
+	"github.com/semel-go/semel/internal/attempt"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )
@@ -24,12 +25,12 @@ import (
 // Middleware panics if config fails [Config.Validate].
 func Middleware(backend store.Backend, config Config) message.HandlerMiddleware {
 	s := backend.Core()
-	return newMiddleware(s, &config, func(ctx context.Context, d *delivery) (result, error) {
+	return newMiddleware(&config, mode{store: s, do: func(ctx context.Context, d *delivery) (result, error) {
 		if !config.OutsideSubscriberTx && inSubscriberTx(ctx) {
 			return result{}, errSubscriberTx
 		}
 		return store.Do(ctx, s, d.call, func(ctx context.Context) ([]byte, error) { return d.run(ctx, d.msg) })
-	}, (*delivery).claimFailed)
+	}})
 }
 
 // inSubscriberTx looks for the transaction itself, which a decorator passes on. The
@@ -45,67 +46,61 @@ var errSubscriberTx = fmt.Errorf("%w: under a lease a key stays done when waterm
 // A result holds a handler's encoded output.
 type result = store.Result[[]byte]
 
+// A mode is what sets the three middlewares apart.
+type mode struct {
+	store *store.Store
+	// do makes one try at a delivery.
+	do func(context.Context, *delivery) (result, error)
+	// database is nil under a lease.
+	database interface {
+		Transient(error) bool
+		Contended(error) bool
+	}
+	// joined says that the transaction is the subscriber's, and only it can start over.
+	joined bool
+}
+
 // A handler is one of Watermill's, wrapped.
 type handler struct {
-	next  message.HandlerFunc
-	store *store.Store
-	// do makes one try at a delivery. If that fails for another reason than a busy
-	// key, isOutage says whether to wait and make another.
-	do       func(context.Context, *delivery) (result, error)
-	isOutage func(*delivery, error) bool
-
-	identifier identifier
-	pacer      pacer
-	firstTries firstTries
+	mode
+	config *Config
+	next   message.HandlerFunc
+	pacer  pacer
 	// stuckLog keeps a refused message that comes back from filling the log.
 	stuckLog rate.Sometimes
 }
 
-func newMiddleware(
-	s *store.Store, config *Config,
-	do func(context.Context, *delivery) (result, error), isOutage func(*delivery, error) bool,
-) message.HandlerMiddleware {
+func newMiddleware(config *Config, m mode) message.HandlerMiddleware {
 	if err := config.Validate(); err != nil {
 		panic(err)
 	}
 	return func(next message.HandlerFunc) message.HandlerFunc {
-		h := &handler{next: next, store: s, do: do, isOutage: isOutage, identifier: identifier{config: config}}
-		h.stuckLog.Interval = time.Minute
+		h := &handler{mode: m, config: config, next: next, stuckLog: rate.Sometimes{Interval: time.Minute}}
 		return h.handle
 	}
 }
 
-func (h *handler) handle(msg *message.Message) ([]*message.Message, error) {
-	d := newDelivery(h, msg)
-	defer d.recycle()
-	ctx := msg.Context()
-	// A Timeout further in leaves its ended context on the message.
-	defer msg.SetContext(ctx)
-
-	if first := h.firstTries.of(msg); first != nil {
-		d.firstTry, d.retried = *first, true
-	} else {
-		if err := h.identifier.identify(d); err != nil {
-			h.pacer.wait(ctx, &d.call)
-			h.store.Options().Observer.Observe(observe.Event{Kind: observe.Message, Consumer: d.call.Scope.Name, Outcome: observe.Failed})
-			return d.refuse(err)
-		}
-		if deadline, ok := ctx.Deadline(); ok {
-			d.timeout = time.Until(deadline)
-		}
+func (h *handler) handle(msg *message.Message) (_ []*message.Message, err error) {
+	d, original := &delivery{handler: h, msg: msg}, msg.Context()
+	if d.call, err = h.identify(msg); err != nil {
+		h.pacer.wait(original, &d.call)
+		h.store.Options().Observer.Observe(observe.Event{Kind: observe.Message, Consumer: d.call.Scope.Name, Outcome: observe.Failed})
+		return d.refuse(err)
 	}
+	d.arrival = arrivalOf(msg)
+	ctx, cancel := d.contextForTry(original)
+	defer cancel()
 
-	switch {
-	case closed(msg.Acked()):
-		// The ack has ended the context, and no other delivery will follow.
-		ctx = context.WithoutCancel(ctx)
-	case d.retried && d.timeout > 0 && ctx.Err() != nil:
-		// Retry calls only while the message lives, so a Timeout in between has ended
-		// this context, on the first try. Each try is due the same time.
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), d.timeout)
-		defer cancel()
-	}
+	err = attempt.ErrPanicked
+	defer func() {
+		// A Timeout further in leaves its ended context on the message.
+		if msg.SetContext(original); err != nil && !d.retried {
+			msg.SetContext(context.WithValue(original, failedBefore{h, msg}, d.arrival.timeout))
+		}
+		if err != nil && d.ran {
+			d.undoEdits()
+		}
+	}()
 	return d.settle(ctx)
 }
 

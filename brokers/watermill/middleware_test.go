@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -275,5 +276,24 @@ func TestARefusedMessageThatKeepsComingBackIsLoggedWithItsCure(t *testing.T) {
 			require.ErrorIs(t, err, consumer.ErrNoKey)
 		}
 		assert.Equal(t, 1, strings.Count(log.String(), "set Config.PoisonQueue"))
+	})
+}
+
+type sqlError string
+
+func (e sqlError) Error() string    { return "SQLSTATE " + string(e) }
+func (e sqlError) SQLState() string { return string(e) }
+
+func TestContentionIsTriedAgainAndNeverPoisoned(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var payloads []string
+		mustHandle(t, watermill.Middleware(newStore(t), billing)(func(msg *message.Message) ([]*message.Message, error) {
+			payloads = append(payloads, string(msg.Payload))
+			if msg.Payload = nil; len(payloads) < 50 {
+				return nil, sqlError("40001")
+			}
+			return nil, nil
+		}), payment("p1"))
+		assert.Equal(t, slices.Repeat([]string{`{"cents":100}`}, 50), payloads)
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-// pacerMemory is the least time for which a setback is remembered.
+// pacerMemory is the least time for which a failure is remembered.
 const pacerMemory = 10 * time.Second
 
 // A pacer slows down a key that keeps coming back, because most subscribers
@@ -21,11 +21,11 @@ type pacer struct {
 
 	mu sync.Mutex
 	// Every pacerMemory, the older map is dropped and the newer takes its place.
-	newer, older map[store.ID]setback
-	turned       time.Time
+	newer, older map[store.ID]backoff
+	swapped      time.Time
 }
 
-type setback struct {
+type backoff struct {
 	count int
 	until time.Time
 }
@@ -38,9 +38,9 @@ func (p *pacer) note(call *store.Call) int {
 	defer p.mu.Unlock()
 	count := p.lookUp(id).count + 1
 	if p.newer == nil {
-		p.newer = map[store.ID]setback{}
+		p.newer = map[store.ID]backoff{}
 	}
-	p.newer[id] = setback{count, time.Now().Add(pause.After(count))}
+	p.newer[id] = backoff{count, time.Now().Add(pause.After(count))}
 	p.active.Store(true)
 	return count
 }
@@ -59,9 +59,9 @@ func (p *pacer) wait(ctx context.Context, call *store.Call) {
 	}
 }
 
-func (p *pacer) lookUp(id store.ID) setback {
-	if time.Since(p.turned) > pacerMemory {
-		p.newer, p.older, p.turned = nil, p.newer, time.Now()
+func (p *pacer) lookUp(id store.ID) backoff {
+	if time.Since(p.swapped) > pacerMemory {
+		p.newer, p.older, p.swapped = nil, p.newer, time.Now()
 		p.active.Store(len(p.older) > 0)
 	}
 	if s, ok := p.newer[id]; ok {

@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
-	"unsafe"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 
 	"github.com/semel-go/semel/store"
 )
@@ -41,34 +40,27 @@ func (d *delivery) refuse(cause error) ([]*message.Message, error) {
 				"add PoisonQueue before semel's middleware, or set Config.PoisonQueue", "consumer", d.call.Scope.Name, "error", cause)
 		})
 	}
-	if poisonQueue := h.identifier.config.PoisonQueue; poisonQueue != nil {
+	if poisonQueue := h.config.PoisonQueue; poisonQueue != nil {
 		return poisonQueue(func(*message.Message) ([]*message.Message, error) { return nil, cause })(d.msg)
 	}
 	return nil, cause
 }
 
-// poisonReasonKey is the metadata that PoisonQueue sets before it returns nil.
-const poisonReasonKey = "reason_poisoned"
-
-// A poisonWatch sees through a PoisonQueue that hides a failure. It holds the
-// reason with which the message arrived, if any.
-type poisonWatch string
-
-// watchPoison gives an earlier reason memory of its own. A message that is sent
-// again may be poisoned with the very same text, and only its address tells the
-// two apart without hiding the reason from the handler.
-func watchPoison(msg *message.Message) poisonWatch {
-	reason, found := msg.Metadata[poisonReasonKey]
-	if reason != "" {
-		reason = strings.Clone(reason)
-		msg.Metadata[poisonReasonKey] = reason
-	} else if found {
-		delete(msg.Metadata, poisonReasonKey)
+// watchPoison sees through a PoisonQueue further in, which turns a failure into nil.
+// That sets four entries in the metadata, which a message that is sent again has already,
+// perhaps with the same values. So the least telling one is taken out while the handler
+// runs, and the returned function reports whether it was set again.
+func watchPoison(msg *message.Message) (poisoned func() bool) {
+	const marker = middleware.PoisonedSubscriberKey
+	earlier, hadMarker := msg.Metadata[marker]
+	delete(msg.Metadata, marker)
+	reason := msg.Metadata[middleware.ReasonForPoisonedKey]
+	return func() bool {
+		_, marked := msg.Metadata[marker]
+		if hadMarker && !marked && msg.Metadata != nil {
+			msg.Metadata[marker] = earlier
+		}
+		now := msg.Metadata[middleware.ReasonForPoisonedKey]
+		return marked || now != "" && now != reason
 	}
-	return poisonWatch(reason)
-}
-
-func (w poisonWatch) poisoned(msg *message.Message) bool {
-	reason, found := msg.Metadata[poisonReasonKey]
-	return found && (w == "" || unsafe.StringData(reason) != unsafe.StringData(string(w)))
 }

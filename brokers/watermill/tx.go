@@ -7,15 +7,12 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/store"
 )
 
-// maxTroubledRuns is how often one message may meet a deadlock or the like before
-// that counts as its own failure.
-const maxTroubledRuns = 20
-
-// errUncommitted marks a transaction that failed for what the handler did in it,
-// although the handler returned nil.
+// errUncommitted marks a transaction that failed although the handler returned nil,
+// perhaps for what the handler did in it.
 var errUncommitted = errors.New("watermill: the handler's transaction can't commit")
 
 // TxMiddleware is [Middleware] with a transaction for each message, which the
@@ -26,15 +23,10 @@ var errUncommitted = errors.New("watermill: the handler's transaction can't comm
 // Add Retry before it, so that each attempt starts with a clean transaction.
 func TxMiddleware[T any](backend store.TxBackend[T], config Config) message.HandlerMiddleware {
 	s := backend.Transactions()
-	return newMiddleware(s.Store, &config, func(ctx context.Context, d *delivery) (result, error) {
+	return newMiddleware(&config, mode{store: s.Store, database: keys.TxOf(s), do: func(ctx context.Context, d *delivery) (result, error) {
 		run := txRun[T]{store: s, delivery: d}
 		return run.finish(store.DoTx(ctx, s, d.call, run.work))
-	}, func(d *delivery, err error) bool {
-		if s.Transient(err) {
-			return d.runs < maxTroubledRuns
-		}
-		return d.claimFailed(err)
-	})
+	}})
 }
 
 // JoinMiddleware is [TxMiddleware] for a subscriber that delivers each message
@@ -45,16 +37,15 @@ func JoinMiddleware[T any](
 	backend store.TxBackend[T], config Config, find func(context.Context) (T, error),
 ) message.HandlerMiddleware {
 	s := backend.Transactions()
-	return newMiddleware(s.Store, &config, func(ctx context.Context, d *delivery) (result, error) {
+	do := func(ctx context.Context, d *delivery) (result, error) {
 		tx, err := find(ctx)
 		if err != nil {
 			return result{}, err
 		}
 		run := txRun[T]{store: s, delivery: d}
 		return run.finish(store.DoInTx(ctx, s, tx, d.call, run.work))
-	}, func(*delivery, error) bool {
-		return false // Only the subscriber can start a new transaction.
-	})
+	}
+	return newMiddleware(&config, mode{store: s.Store, database: keys.TxOf(s), do: do, joined: true})
 }
 
 // A txRun shows the handler a stand-in for its message, because an ack that came
@@ -85,15 +76,14 @@ func (r *txRun[T]) finish(res result, err error) (result, error) {
 	d := r.delivery
 	committed := err == nil || errors.Is(err, store.ErrResultTooLarge)
 	switch {
-	case !d.ran || r.store.Transient(err) || errors.Is(err, errSharedAttempts):
+	case !d.ran || errors.Is(err, errSharedAttempts):
 		return res, err
 	case d.failure != nil && !errors.Is(err, d.failure):
 		d.try = try{} // That failure was the database's, and err is from a later transaction.
 		return res, err
-	case d.failure == nil && !committed:
-		if !store.Unmendable(err) {
-			err = fmt.Errorf("%w: %w", errUncommitted, err)
-		}
+	case d.failure == nil && !committed && !store.Unmendable(err):
+		return res, fmt.Errorf("%w: %w", errUncommitted, err)
+	case d.failure == nil && !committed, r.store.Transient(err):
 		return res, err
 	}
 	if closed(r.standIn.Nacked()) {

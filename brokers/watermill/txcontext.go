@@ -2,10 +2,14 @@ package watermill
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"reflect"
 	"runtime"
-	"strings"
 	"sync/atomic"
+
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+
+	"github.com/semel-go/semel/store"
 )
 
 // TxFrom returns the transaction in which a handler runs, given its message's
@@ -17,8 +21,8 @@ func TxFrom[T any](ctx context.Context) (T, bool) {
 
 type txKey struct{}
 
-var errSharedAttempts = errors.New("the transaction is rolled back, as it may hold a failed attempt's writes: " +
-	"add Retry before semel's middleware, so that each attempt has its own")
+var errSharedAttempts = fmt.Errorf("%w: the transaction is rolled back, as it may hold a failed attempt's writes: "+
+	"add Retry before semel's middleware, so that each attempt has its own", store.ErrUnusable)
 
 // A txContext hands out the transaction. A Retry further in would run all its
 // attempts in that one and report only the last, so the context watches for the
@@ -50,18 +54,24 @@ func (c *txContext[T]) requested() {
 }
 
 // underRetry reports whether Watermill's Retry is between the middleware and the caller.
+// Only the call stack can tell: Retry leaves no mark on the message or on its context,
+// and a handler may well ask for its transaction twice in one attempt.
 func underRetry() bool {
-	var callers [128]uintptr
+	// Retry's closures are renamed when they are inlined, but keep their source file.
+	retry, run := funcOf(middleware.Retry.Middleware), funcOf((*delivery).run)
+	retrySource, _ := retry.FileLine(retry.Entry())
+
+	var callers [512]uintptr
 	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers[:])])
-	for more := true; more; {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		if strings.HasSuffix(frame.File, "/message/router/middleware/retry.go") {
+	for {
+		frame, more := frames.Next()
+		if frame.File == retrySource {
 			return true
 		}
-		if strings.HasSuffix(frame.Function, "/watermill.(*delivery).run") {
-			break
+		if frame.Function == run.Name() || !more {
+			return false
 		}
 	}
-	return false
 }
+
+func funcOf(f any) *runtime.Func { return runtime.FuncForPC(reflect.ValueOf(f).Pointer()) }

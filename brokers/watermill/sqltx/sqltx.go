@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	wmsql "github.com/ThreeDotsLabs/watermill-sql/v4/pkg/sql"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -46,8 +47,14 @@ func Middleware[T any](backend store.TxBackend[T], config watermill.Config) mess
 			if tx.ended {
 				return nil, nil
 			}
-			msg.SetContext(&admitted{ctx, tx})
-			defer msg.SetContext(ctx)
+			unguarded := &lockHolder{Context: ctx, tx: tx}
+			msg.SetContext(unguarded)
+			defer func() {
+				// A context made from it stays, as it may hold what the middleware needs for a retry.
+				if unguarded.released.Store(true); msg.Context() == unguarded {
+					msg.SetContext(ctx)
+				}
+			}()
 			output, err := joined(msg)
 			if s.Transient(err) {
 				s.Options().Logger.Warn("semel: a watermill-sql batch starts over", "consumer", config.Name, "error", err)
@@ -59,22 +66,26 @@ func Middleware[T any](backend store.TxBackend[T], config watermill.Config) mess
 	}
 }
 
-// admitted is the context of a handler that holds its transaction's lock. In it,
+// A lockHolder is the context of a handler that holds its transaction's lock. In it,
 // watermill-sql's TxFromContext finds the transaction without the guard.
-type admitted struct {
+type lockHolder struct {
 	context.Context
 
-	tx *guardedTx
+	tx       *guardedTx
+	released atomic.Bool
 }
 
-type admittedKey struct{}
+type unguardedTxKey struct{}
 
-func (a *admitted) Value(key any) any {
-	if key == (admittedKey{}) {
-		return a.tx.inner
+func (h *lockHolder) Value(key any) any {
+	if h.released.Load() {
+		return h.Context.Value(key)
 	}
-	value := a.Context.Value(key)
-	if tx, ok := value.(*guardedTx); ok && tx == a.tx {
+	if key == (unguardedTxKey{}) {
+		return h.tx.inner
+	}
+	value := h.Context.Value(key)
+	if tx, ok := value.(*guardedTx); ok && tx == h.tx {
 		return tx.inner
 	}
 	return value
@@ -82,7 +93,7 @@ func (a *admitted) Value(key any) any {
 
 func find[T any](ctx context.Context) (tx T, err error) {
 	var client any
-	switch inner := ctx.Value(admittedKey{}).(type) {
+	switch inner := ctx.Value(unguardedTxKey{}).(type) {
 	case nil:
 		return tx, errUnguarded
 	case *wmsql.PgxTx:

@@ -164,6 +164,10 @@ func TestAFailedAttemptLeavesNothingInTheBatch(t *testing.T) {
 			r.middlewares = slices.Insert(r.middlewares, 0, retry)
 			return decline
 		},
+		"Retry and Timeout outside": func(r *rig) func(*message.Message) error {
+			r.middlewares = slices.Insert(r.middlewares, 0, retry, middleware.Timeout(routertest.Patience))
+			return decline
+		},
 		"Retry inside": func(r *rig) func(*message.Message) error {
 			r.middlewares = append(r.middlewares, retry)
 			return decline
