@@ -99,7 +99,7 @@ func migrationSQL(url string) (string, error) {
 }
 
 func postgresOptions(a address) postgres.Options {
-	return postgres.Options{Schema: a.take("schema"), Table: a.take("table")}
+	return postgres.Options{Schema: a.take("schema"), Table: a.take("table"), AllowNoFsync: a.flag("allow_no_fsync")}
 }
 
 func openPostgres(ctx context.Context, a address, o StoreOptions) (*Backend, error) {

@@ -34,7 +34,10 @@ func withLedger(t *testing.T, url string, options Options) *DB {
 
 // payments returns a broker that holds the refs 0 to count-1, dealt out to that many lanes.
 func payments(count, lanes int) *membroker.Broker {
-	broker := membroker.New()
+	return publish(membroker.New(), count, lanes)
+}
+
+func publish(broker *membroker.Broker, count, lanes int) *membroker.Broker {
 	for ref := range count {
 		broker.Publish(consumer.Message{
 			Body:      fmt.Append(nil, ref),
@@ -58,17 +61,22 @@ func book(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
 // consume runs a consumer until every message is acknowledged. It makes two attempts by default.
 func consume(t *testing.T, broker *membroker.Broker, config consumer.Config, handler consumer.Handler) {
 	t.Helper()
+	running, stop := startConsumer(t, broker, config, handler)
+	defer stop()
+	assert.NoError(t, broker.Wait(running))
+}
+
+// startConsumer returns a context that ends with the consumer.
+func startConsumer(t *testing.T, broker *membroker.Broker, config consumer.Config, handler consumer.Handler) (_ context.Context, stop func()) {
 	config.Name, config.OrderBy = "billing", consumer.Header("Lane")
 	config.Retry = retry.Policy{Attempts: max(2, config.Retry.Attempts), Initial: time.Millisecond}
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer cancel()
 		assert.NoError(t, consumer.Run(ctx, config, broker, handler))
 	})
-	assert.NoError(t, broker.Wait(ctx))
-	cancel()
-	running.Wait()
+	return ctx, func() { cancel(); running.Wait() }
 }
 
 // requireLedger wants count refs, each once and in its lane's order.

@@ -128,7 +128,7 @@ func TestTransactionContract(t *testing.T) {
 			sqlDB := openSQL(t, c.sqlDriver, url+c.sqlParameters)
 			_, err := db.SQL(t.Context(), sqlDB)
 			require.NoError(t, err)
-			storetest.RunTx(t, storetest.SQLSubject(db.driver, sqlDriver{db.driver, sqlDB}, sqlDB))
+			storetest.RunTx(t, storetest.SQLSubject(db.driver, sqlDriver{driver: db.driver, db: sqlDB}, sqlDB))
 		}
 		all.Go(func() { t.Run(c.name, run) })
 	}

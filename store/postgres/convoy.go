@@ -19,7 +19,8 @@ var errRunAgain = fmt.Errorf("%w: the handlers that shared it will run again, on
 // A convoy sends the statements of concurrent handlers in one round trip. With one statement
 // each, the server sees what it would if they ran in turn. Anything more breaks the convoy up.
 type convoy struct {
-	conn *pgx.Conn
+	conn    *pgx.Conn
+	sharing *sharing
 	// travelling ends with the context of any statement that is waiting.
 	travelling context.Context
 	cancel     context.CancelFunc
@@ -34,8 +35,8 @@ type convoy struct {
 	aside *semaphore.Weighted
 }
 
-func newConvoy(conn *pgx.Conn) *convoy {
-	c := &convoy{conn: conn, aside: semaphore.NewWeighted(1)}
+func newConvoy(conn *pgx.Conn, sharing *sharing) *convoy {
+	c := &convoy{conn: conn, sharing: sharing, aside: semaphore.NewWeighted(1)}
 	c.travelling, c.cancel = context.WithCancel(context.Background())
 	return c
 }
@@ -60,7 +61,7 @@ func fitsConvoy(sql string, arguments []any) bool {
 			return false
 		}
 	}
-	return staysInTransaction(sql)
+	return staysInTransaction(sql) && changeIn(sql) == ""
 }
 
 // convoysSuit reports whether batches are as good as single statements on such connections. A
@@ -72,6 +73,9 @@ func convoysSuit(config *pgx.ConnConfig) bool {
 func (r *rider) exec(ctx context.Context, sql string, arguments []any) (pgconn.CommandTag, error) {
 	c := r.convoy
 	if r.boarded || !fitsConvoy(sql, arguments) {
+		c.sending.Lock()
+		c.sharing.inspect(sql)
+		c.sending.Unlock()
 		return pgconn.CommandTag{}, c.breakUp()
 	}
 	r.boarded, r.query = true, pgx.QueuedQuery{SQL: sql, Arguments: arguments}
@@ -101,14 +105,26 @@ func (c *convoy) send() {
 	c.waiting = make([]*rider, 0, len(riders))
 	c.mu.Unlock()
 
-	batch := pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, len(riders))}
-	for i, r := range riders {
-		r.query.Fn, batch.QueuedQueries[i] = r.arrive, &r.query
+	var batch pgx.Batch
+	for _, r := range riders {
+		r.query.Fn = r.arrive
+		batch.QueuedQueries = append(batch.QueuedQueries, &r.query)
+		if c.sharing.before != nil {
+			batch.Queue(c.sharing.settings.query).Query(c.compareSettings)
+		}
 	}
 	c.broken = errRunAgain
 	if c.conn.SendBatch(c.travelling, &batch).Close() == nil {
 		c.broken = nil
 	}
+	c.broken = cmp.Or(c.sharing.refusal, c.broken)
+}
+
+func (c *convoy) compareSettings(rows pgx.Rows) error {
+	for rows.Next() {
+		c.sharing.compare(rows.RawValues())
+	}
+	return c.sharing.refusal
 }
 
 func (r *rider) arrive(results pgx.BatchResults) error {
@@ -121,7 +137,7 @@ func (r *rider) arrive(results pgx.BatchResults) error {
 func (c *convoy) breakUp() error {
 	c.sending.Lock()
 	defer c.sending.Unlock()
-	c.broken = errRunAgain
+	c.broken = cmp.Or(c.sharing.refusal, errRunAgain)
 	return c.broken
 }
 

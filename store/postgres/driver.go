@@ -6,6 +6,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -30,9 +31,16 @@ type driver struct {
 	shared     *pgxpool.Pool
 	ownsShared bool
 
-	table     table
-	sql       statements
-	isolation pgx.TxIsoLevel
+	options Options
+	table   table
+	sql     statements
+	// role is the one that connections start in.
+	role string
+	// roleLeftBehind is set once a pooled connection has turned up in a role without our rights.
+	roleLeftBehind atomic.Bool
+
+	standby  standbyWait
+	settings settingsCache
 }
 
 // privatePool returns a pool that connects as config does, and only when it has to.
@@ -43,6 +51,7 @@ func privatePool(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, er
 	config.BeforeAcquire, config.PrepareConn, config.AfterRelease = nil, nil, nil //nolint:staticcheck // deprecated, and still called
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, connectTimeout)
+	watchForCancelledWaits(&config.ConnConfig.Config)
 
 	afterConnect := config.AfterConnect
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
@@ -76,11 +85,16 @@ func (d *driver) run(ctx context.Context, calls ...call) error {
 	if !direct {
 		calls = slices.Concat([]call{{sql: "begin isolation level read committed"}, {sql: configureLocally}}, calls, []call{{sql: "commit"}})
 	}
-	err = pipeline{conn}.run(ctx, calls...)
-	if err != nil {
+	state := stateOf(conn.PgConn())
+	state.notReplicated = false
+	if err := (pipeline{conn}).run(ctx, calls...); err != nil {
 		rollBack(ctx, conn)
+		return err
 	}
-	return err
+	if state.notReplicated {
+		return errNotReplicated
+	}
+	return nil
 }
 
 // rollBack ends any transaction. If it can't, the pool sees so and closes the connection.
@@ -93,7 +107,7 @@ func rollBack(ctx context.Context, conn *pgx.Conn) {
 func (d *driver) Swap(ctx context.Context, writes []store.Write) ([]store.Swapped, error) {
 	var locked []store.ID
 	for try := 1; ; try++ {
-		s := newSwap(&d.sql, writes)
+		s := newSwap(d, writes)
 		defer s.recycle()
 		for _, id := range locked {
 			s.outcomes[s.index(id)] = store.Swapped{Err: store.ErrLocked}
@@ -138,8 +152,14 @@ func (d *driver) lockedAmong(ctx context.Context, ids []store.ID) (locked []stor
 }
 
 func (d *driver) Read(ctx context.Context, ids []store.ID) ([]store.Entry, error) {
-	entries, err := d.sql.readEntries(ctx, d.run, ids)
-	return entries, explain(err)
+	entries, server, err := d.sql.readEntries(ctx, d.run, ids)
+	if err == nil && !d.options.Inspect {
+		err = d.awaitStandby(ctx, server)
+	}
+	if err != nil {
+		return nil, explain(err)
+	}
+	return entries, nil
 }
 
 func (d *driver) Scan(ctx context.Context, prefix []byte) iter.Seq2[store.Entry, error] {
@@ -151,7 +171,7 @@ func (d *driver) Scan(ctx context.Context, prefix []byte) iter.Seq2[store.Entry,
 			var page []store.Entry
 			err := d.run(ctx, call{sql: d.sql.scan, arguments: []argument{idArgument(from), idArgument(to)}, row: func(row [][]byte) {
 				entry := decodeEntry(row)
-				entry.Due = row[4][0] != 0
+				entry.Due = row[5][0] != 0
 				page = append(page, entry)
 			}})
 			if err != nil {

@@ -17,9 +17,11 @@ const (
 	codeIdleTooLong     = "25P03"
 	codeNoSuchStatement = "26000"
 	codeNoSuchCursor    = "34000"
+	codeSerialization   = "40001"
 	codeDeadlock        = "40P01"
 	codeNotPermitted    = "42501"
 	codeDiskFull        = "53100"
+	codeTooManyClients  = "53300"
 	codeCancelled       = "57014"
 	codeLockTimeout     = "55P03"
 )
@@ -55,7 +57,11 @@ func explain(err error) error {
 		return fmt.Errorf("%w: postgres: %w: %s", store.ErrUnusable, err, cures[code])
 	case code == codeDiskFull:
 		return fmt.Errorf("%w: postgres: %w", store.ErrFull, err)
-	case errors.Is(err, errConnectionLost), errors.Is(err, store.ErrTxSpoiled):
+	case code == codeTooManyClients:
+		return fmt.Errorf("postgres: %w: the server has no connection to spare, and each instance takes up to %d beside its pool for "+
+			"transactions (pool_max_conns in the URL, %d by default); lower that, raise the server's max_connections "+
+			"or the role's connection limit, or use PgBouncer", err, privateConnections, defaultConnections)
+	case errors.Is(err, errConnectionLost), errors.Is(err, errCommitUnclear), errors.Is(err, store.ErrTxSpoiled):
 		return err
 	}
 	return fmt.Errorf("postgres: %w", err)
@@ -80,10 +86,16 @@ func spoiledBy(err error) error {
 	return err
 }
 
-// transient doesn't count a bare network error, which may as well come from a handler's other
+// Contended makes it a store.ContendedDriver. A handler meets a lock timeout through NOWAIT too.
+func (*driver) Contended(err error) bool {
+	code := sqlState(err)
+	return code == codeSerialization || code == codeDeadlock || code == codeLockTimeout
+}
+
+// Transient doesn't count a bare network error, which may as well come from a handler's other
 // calls. A transaction that lost its connection says so when it is checked.
-func transient(err error) bool {
-	if errors.Is(err, errConnectionLost) || errors.Is(err, errCommitUnclear) {
+func (d *driver) Transient(err error) bool {
+	if d.Contended(err) || errors.Is(err, errConnectionLost) || errors.Is(err, errCommitUnclear) {
 		return true
 	}
 	code := sqlState(err)

@@ -28,6 +28,9 @@ type lent struct {
 	returned atomic.Bool
 	// guarded is set once the server refuses a commit.
 	guarded bool
+	// reconfigured is set once a handler's SQL has changed a setting.
+	reconfigured bool
+	sharing      sharing
 	// spoiled keeps a refusal that a handler may ignore.
 	spoiled    error
 	savepoints int
@@ -40,7 +43,10 @@ type lent struct {
 	uses, fitting int
 }
 
-func lend(conn *pgx.Conn) *handle { return &handle{lent: &lent{pipeline: pipeline{conn}}} }
+func (d *driver) lend(conn *pgx.Conn) *handle {
+	session := pipeline{conn}
+	return &handle{lent: &lent{pipeline: session, sharing: sharing{driver: d, session: session, readsSQL: true}}}
+}
 
 func (l *lent) check() (sure bool, err error) {
 	if l.convoy != nil && l.convoy.broken != nil {
@@ -57,6 +63,7 @@ func (l *lent) guard(ctx context.Context) error {
 	}
 	err := l.run(ctx, raiseCommitGuard...)
 	l.guarded = err == nil
+	l.sharing.watch(ctx) // What can end a transaction can also change it unseen.
 	return err
 }
 
@@ -82,8 +89,14 @@ func (h *handle) usable() error {
 
 // admit readies the transaction for a handler's SQL.
 func (h *handle) admit(ctx context.Context, sql string) error {
-	if err := h.usable(); err != nil || h.guarded || staysInTransaction(sql) {
+	if err := h.usable(); err != nil {
 		return err
+	}
+	if h.sharing.inspect(sql) {
+		h.reconfigured = true
+	}
+	if staysInTransaction(sql) {
+		return nil
 	}
 	return h.guard(ctx)
 }

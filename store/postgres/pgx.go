@@ -28,22 +28,26 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 		return nil, explain(err)
 	}
 	conn := pooled.Conn()
-	h := lend(conn)
+	h := d.lend(conn)
 
 	begin := "begin"
-	if d.isolation != "" {
-		begin += " isolation level " + string(d.isolation)
+	if d.options.Isolation != "" {
+		begin += " isolation level " + string(d.options.Isolation)
 	}
 	return &pgxTx{driver: d, lent: h.lent, transaction: transaction[pgx.Tx]{
-		sql: &d.sql, session: h, handle: h, before: begin, idleLimit: idleLimit,
-		commit: func(ctx context.Context) error {
+		driver: d.driver, session: h, handle: h, role: d.role, sharing: &h.sharing, before: begin, idleLimit: idleLimit,
+		commit: func(ctx context.Context) (primary, error) {
 			if _, err := h.check(); err != nil {
-				return err
+				return "", err
+			}
+			statements := "commit"
+			if h.guarded || h.reconfigured {
+				statements = "select " + keepCommitDurable + "; commit"
 			}
 			if h.guarded {
-				return h.run(ctx, call{sql: commitGuard.lift}, call{sql: "commit"})
+				statements = commitGuard.lift + "; " + statements
 			}
-			return h.run(ctx, call{sql: "commit"})
+			return "", commitOn(ctx, conn.PgConn(), statements)
 		},
 		end: func(ctx context.Context, _ bool) {
 			h.takeBack(ctx)
@@ -63,17 +67,17 @@ func (t *pgxTx) Pipelinable() bool {
 
 func (t *pgxTx) Pipelined() (tx pgx.Tx, done func()) {
 	if t.lent.convoy == nil {
-		t.lent.convoy = newConvoy(t.lent.conn)
+		t.lent.convoy = newConvoy(t.lent.conn, t.sharing)
 	}
 	r := &rider{convoy: t.lent.convoy}
 	return &handle{lent: t.lent, rider: r}, r.leave
 }
 
 func (d pgxDriver) Join(ctx context.Context, tx pgx.Tx) (store.DriverTx[pgx.Tx], error) {
-	h := lend(tx.Conn())
+	h := d.lend(tx.Conn())
 	h.guarded = true
 	t := &transaction[pgx.Tx]{
-		sql: &d.sql, session: h, handle: h,
+		driver: d.driver, session: h, handle: h, role: d.role, sharing: &h.sharing,
 		end: func(ctx context.Context, _ bool) { h.takeBack(ctx) },
 	}
 	return join(ctx, t, func(ctx context.Context, statements string) error {
@@ -83,5 +87,3 @@ func (d pgxDriver) Join(ctx context.Context, tx pgx.Tx) (store.DriverTx[pgx.Tx],
 }
 
 func (d pgxDriver) MaxOpen() int { return max(1, int(d.shared.Stat().MaxConns())-1) }
-
-func (pgxDriver) Transient(err error) bool { return transient(err) }

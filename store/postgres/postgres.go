@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/semel-go/semel/internal/optional"
 	"github.com/semel-go/semel/internal/redact"
@@ -36,7 +37,11 @@ type Options struct {
 	Table string
 	// Isolation is the level of handlers' transactions. The default is the server's.
 	Isolation pgx.TxIsoLevel
-	// Inspect opens a table that exists without migrating, verifying or purging it.
+	// AllowNoFsync accepts a server that reports fsync=off, because its storage is durable by other
+	// means, as Neon's is. On any other, a power cut then forgets keys.
+	AllowNoFsync bool
+	// Inspect is for operators' tools, and not for consumers. It opens a table that exists without
+	// migrating, verifying or purging it, and its lookups don't wait for a synchronous standby.
 	Inspect bool
 	// Store sets the lease, retention, logger and observer.
 	Store store.Options
@@ -65,8 +70,7 @@ func (o Options) table() table { return table{schema: o.Schema, name: cmp.Or(o.T
 // are needed, so that handlers can't hold up the renewal of a lease.
 type DB struct {
 	*store.TxStore[pgx.Tx]
-	driver  *driver
-	inspect bool
+	driver *driver
 }
 
 // Open connects to the database at url, creates or migrates the table, and verifies that the
@@ -136,12 +140,15 @@ func start(ctx context.Context, config *pgxpool.Config, opts []Options, share fu
 	if err != nil {
 		return nil, err
 	}
-	d := &driver{table: options.table(), isolation: options.Isolation}
+	d := &driver{options: options, table: options.table(), standby: standbyWait{writing: semaphore.NewWeighted(1)}}
 	if d.private, err = privatePool(ctx, config); err != nil {
 		return nil, explain(err)
 	}
 	if err = share(d); err == nil {
 		d.table, err = d.migrate(ctx, options.Inspect)
+	}
+	if err == nil {
+		err = explain(d.private.QueryRow(ctx, selectRole).Scan(&d.role))
 	}
 	if err != nil {
 		return nil, errors.Join(unreachable(err), d.Close())
@@ -149,7 +156,7 @@ func start(ctx context.Context, config *pgxpool.Config, opts []Options, share fu
 	d.sql = newStatements(d.table.String())
 
 	transactions := pgxDriver{driver: d, convoys: convoysSuit(config.ConnConfig)}
-	db := &DB{TxStore: store.NewTx(store.New(d, options.Store), transactions), driver: d, inspect: options.Inspect}
+	db := &DB{TxStore: store.NewTx(store.New(d, options.Store), transactions), driver: d}
 	if !options.Inspect {
 		if err := db.Verify(ctx); err != nil {
 			return nil, errors.Join(err, db.Close())

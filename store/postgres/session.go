@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -22,6 +23,8 @@ type call struct {
 	arguments []argument
 	// timed has the statement cancelled after rivalWait. It needs a direct session.
 	timed bool
+	// setsRole marks a call without which the ones after it may not even be prepared.
+	setsRole bool
 	// row, if set, gets each row in binary, valid until it returns.
 	row func(columns [][]byte)
 	// count, if set, gets the number of rows that were written or selected.
@@ -67,7 +70,7 @@ func (p pipeline) send(ctx context.Context, calls []call) error {
 
 	var batch pgconn.Batch
 	var space [mostArguments][]byte
-	timed := false
+	timed, state := false, stateOf(p.conn.PgConn())
 	for i := range calls {
 		c, values := &calls[i], space[:0]
 		timed = timed || c.timed
@@ -82,10 +85,17 @@ func (p pipeline) send(ctx context.Context, calls []call) error {
 		if err != nil {
 			return err
 		}
+		state.prepared[c.sql] = true
 		if len(calls) == 1 && !timed { // A batch would grow a buffer of its own.
 			return c.read(p.conn.PgConn().ExecStatement(ctx, prepared, values, allBinary, allBinary))
 		}
 		batch.ExecStatement(prepared, values, allBinary, allBinary)
+		if rest := calls[i+1:]; c.setsRole && slices.ContainsFunc(rest, state.unprepared) {
+			if err := p.exchange(ctx, &batch, calls[:i+1]); err != nil {
+				return err
+			}
+			return p.send(ctx, rest)
+		}
 	}
 
 	if timed {
@@ -152,19 +162,38 @@ func (p pipeline) check() (sure bool, err error) {
 // so prepared statements and settings don't last. A pooler gives itself away by making up the
 // process ID that it tells its client.
 func (p pipeline) direct(ctx context.Context) (bool, error) {
-	const key = "semel.direct"
-	notes := p.conn.PgConn().CustomData()
-	if direct, known := notes[key].(bool); known {
-		return direct, nil
+	state := stateOf(p.conn.PgConn())
+	if state.probed {
+		return state.direct, nil
 	}
 	var pid uint32
 	if err := p.conn.QueryRow(ctx, "select pg_backend_pid()", pgx.QueryExecModeExec).Scan(&pid); err != nil {
 		return false, err
 	}
-	direct := pid == p.conn.PgConn().PID()
-	notes[key] = direct
-	return direct, nil
+	state.probed, state.direct = true, pid == p.conn.PgConn().PID()
+	return state.direct, nil
 }
+
+// A connState is what we know of a connection.
+type connState struct {
+	// direct is known once probed is set.
+	probed, direct bool
+	prepared       map[string]bool
+	// notReplicated is set when the server warns that a commit didn't reach the standby.
+	notReplicated bool
+}
+
+func stateOf(conn *pgconn.PgConn) *connState {
+	const key = "semel"
+	state, known := conn.CustomData()[key].(*connState)
+	if !known {
+		state = &connState{prepared: map[string]bool{}}
+		conn.CustomData()[key] = state
+	}
+	return state
+}
+
+func (s *connState) unprepared(c call) bool { return !s.prepared[c.sql] }
 
 func sqlState(err error) string {
 	if refusal, ok := errors.AsType[interface {

@@ -164,12 +164,34 @@ func TestServerThatWouldForgetIsRefused(t *testing.T) {
 		{url + "&default_transaction_read_only=on", "", "connect to the primary"},
 		{url + "&default_transaction_read_only=on", "absent", "connect to the primary"},
 		{url, "unlogged", "set logged"},
-		{testenv.StartPostgres(t, "fsync=off").URL, "", "fsync is off"},
 	} {
 		_, err := Open(t.Context(), c.url, Options{Table: c.table, Store: quiet})
 		assert.ErrorContains(t, err, c.want)
 	}
 	open(t, url+"&default_transaction_read_only=on", Options{Inspect: true})
+}
+
+func TestServerWithNoFsyncOrFewConnectionsNamesTheCure(t *testing.T) {
+	t.Parallel()
+	url := testenv.StartPostgres(t, "fsync=off", "max_connections=4", "superuser_reserved_connections=0").URL
+	_, err := Open(t.Context(), url, Options{Store: quiet})
+	require.ErrorContains(t, err, "fsync is off")
+	require.ErrorContains(t, err, "Options.AllowNoFsync")
+
+	// Each instance keeps two connections, and those just closed may linger.
+	eventually(t, "an instance starts", func() bool {
+		db, err := Open(t.Context(), url, Options{AllowNoFsync: true, Store: quiet})
+		return err == nil && db.Close() == nil
+	})
+	for err = nil; err == nil; {
+		var db *DB
+		if db, err = Open(t.Context(), url, Options{AllowNoFsync: true, Store: quiet}); err == nil {
+			defer db.Close()
+		}
+	}
+	for _, want := range []string{"53300", "up to 9", "pool_max_conns", "max_connections"} {
+		assert.ErrorContains(t, err, want)
+	}
 }
 
 func TestDroppedTableIsUnusable(t *testing.T) {

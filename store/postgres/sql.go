@@ -13,55 +13,6 @@ const (
 	rivalWait = 500 * time.Millisecond
 )
 
-// settings are those under which our statements run. A plan is made once and
-// kept, so it must use the index however small the table was at the time.
-func settings(lockWait time.Duration) [][2]string {
-	return [][2]string{
-		lockTimeout(lockWait),
-		{"enable_seqscan", "off"},
-		{"enable_bitmapscan", "off"},
-		{"plan_cache_mode", "force_generic_plan"},
-	}
-}
-
-func lockTimeout(wait time.Duration) [2]string {
-	return [2]string{"lock_timeout", fmt.Sprint(wait.Milliseconds())}
-}
-
-// In a handler's transaction, its own settings are put aside and brought back.
-const (
-	borrowSetting = "set_config('semel.{name}', current_setting('{name}'), true), set_config('{name}', '{value}', true)"
-	returnSetting = "set_config('{name}', current_setting('semel.{name}'), true)"
-)
-
-// forSetting gives format a setting's name and value.
-func forSetting(format string, setting [2]string) string {
-	return strings.NewReplacer("{name}", setting[0], "{value}", setting[1]).Replace(format)
-}
-
-// selectEach selects format for each setting.
-func selectEach(format string, lockWait time.Duration) string {
-	var calls []string
-	for _, setting := range settings(lockWait) {
-		calls = append(calls, forSetting(format, setting))
-	}
-	return "select " + strings.Join(calls, ", ")
-}
-
-func limitIdleTime(milliseconds string) string {
-	return "set_config('idle_in_transaction_session_timeout', " + milliseconds + "::bigint::text, true)"
-}
-
-var (
-	// Compiling would be for a purge, whose cost the planner takes from the table's size.
-	configureSession = selectEach("set_config('{name}', '{value}', false)", swapWait) +
-		", set_config('jit', 'off', false), set_config('default_transaction_isolation', 'read committed', false)"
-	configureLocally = selectEach("set_config('{name}', '{value}', true)", swapWait) + ", set_config('jit', 'off', true)"
-
-	borrowSettings = selectEach(borrowSetting, rivalWait)
-	returnSettings = selectEach(returnSetting, rivalWait)
-)
-
 // statements is the SQL for one table.
 type statements struct {
 	insertOne, insertMany     string
@@ -69,14 +20,15 @@ type statements struct {
 	updateOne, updateMany     string
 	read, scan, delete, purge string
 	probe, probed             string
+	insertBlank               string
 }
 
 func newStatements(table string) statements {
 	// Fragments are expanded before the table's name goes in, which may look like one.
 	fragments := strings.NewReplacer(
-		// The columns that decodeEntry reads. They are all bytea, which any driver returns as sent.
+		// The columns that decodeEntry reads, and the primary. They are all bytea, which any driver returns as sent.
 		"{entry}", `uuid_send(w.id), int8send(r.revision),
-			int8send((date_part('epoch', clock_timestamp() - r.written) * 1e6)::bigint), r.data`,
+			int8send((date_part('epoch', clock_timestamp() - r.written) * 1e6)::bigint), r.data, (`+selectPrimary+`)`,
 		// Equality on an array of one can only be planned as an index lookup for each write,
 		// where plain equality would allow a join that reads the whole table.
 		"{matches}", `r.id = any (array[w.id])`,
@@ -116,8 +68,10 @@ func newStatements(table string) statements {
 
 		// The usual start of a transaction, at the price of one statement.
 		openingInsert: sql(`{insert} values ($1::uuid, $2::bigint,
-				case when ` + limitIdleTime("$5") + ` is not null then clock_timestamp() end, ` + expiry("$4::interval") + `, $3::bytea)
+				case when ` + openTransaction("$5") + ` is not null then clock_timestamp() end, ` + expiry("$4::interval") + `, $3::bytea)
 			on conflict (id) do nothing`),
+
+		insertBlank: sql(`{insert} values ($1::uuid, 0, now(), 'infinity', '') returning ` + serverStart),
 
 		read: sql(`select {entry} from {ids} join {table} r on {matches}`),
 

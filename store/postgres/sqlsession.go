@@ -106,12 +106,19 @@ func (s *sqlSession) runAsText(ctx context.Context, c call) error {
 		return err
 	}
 	defer rows.Close()
+	columns, err := rows.Columns()
+	if err != nil {
+		return err
+	}
+	row, targets := make([][]byte, len(columns)), make([]any, len(columns))
+	for i := range row {
+		targets[i] = &row[i]
+	}
 	for rows.Next() {
-		entry := make([][]byte, 4)
-		if err := rows.Scan(&entry[0], &entry[1], &entry[2], &entry[3]); err != nil {
+		if err := rows.Scan(targets...); err != nil {
 			return err
 		}
-		c.row(entry)
+		c.row(row)
 	}
 	return rows.Err()
 }

@@ -29,14 +29,14 @@ func (db *DB) SQL(ctx context.Context, sqlDB *sql.DB) (*store.TxStore[*sql.Tx], 
 	if sqlDB == nil {
 		return nil, errors.New("postgres: the *sql.DB is nil")
 	}
-	d := sqlDriver{db.driver, sqlDB}
-	s := store.NewTx(db.Store, d)
-	if db.inspect {
-		return s, nil
+	d := sqlDriver{driver: db.driver, db: sqlDB}
+	if d.options.Inspect {
+		return store.NewTx(db.Store, d), nil
 	}
 	if err := d.verify(ctx); err != nil {
 		return nil, err
 	}
+	s := store.NewTx(db.Store, d)
 	if err := s.Verify(ctx); err != nil {
 		return nil, err
 	}
@@ -47,11 +47,13 @@ func (db *DB) SQL(ctx context.Context, sqlDB *sql.DB) (*store.TxStore[*sql.Tx], 
 type sqlDriver struct {
 	*driver
 	db *sql.DB
+	// role is the one that db's connections start in.
+	role string
 }
 
 // verify takes a lock and looks for it through d.db. Unlike a name or an address, a lock is
-// shared by no copy of the database.
-func (d sqlDriver) verify(ctx context.Context) error {
+// shared by no copy of the database. It also learns d.role.
+func (d *sqlDriver) verify(ctx context.Context) error {
 	conn, err := d.db.Conn(ctx)
 	if err != nil {
 		return unreachable(explain(err))
@@ -67,8 +69,8 @@ func (d sqlDriver) verify(ctx context.Context) error {
 		if _, err := tx.Exec(ctx, "select pg_advisory_xact_lock($1::bigint)", lock); err != nil {
 			return err
 		}
-		query := fmt.Sprintf("select pg_try_advisory_xact_lock(%d), current_setting('synchronous_commit') <> 'off'", lock)
-		return conn.QueryRowContext(ctx, query).Scan(&elsewhere, &synchronous)
+		query := fmt.Sprintf("select pg_try_advisory_xact_lock(%d), current_setting('synchronous_commit') <> 'off', (%s)", lock, selectRole)
+		return conn.QueryRowContext(ctx, query).Scan(&elsewhere, &synchronous, &d.role)
 	})
 	switch {
 	case err != nil:
@@ -89,7 +91,7 @@ func (d sqlDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 	// database/sql begins, commits and rolls back under one context, which each call has to bound.
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, cancel)
-	tx, err := conn.BeginTx(life, &sql.TxOptions{Isolation: isolationLevels[d.isolation]})
+	tx, err := conn.BeginTx(life, &sql.TxOptions{Isolation: isolationLevels[d.options.Isolation]})
 	stop()
 	if err != nil {
 		cancel()
@@ -97,25 +99,34 @@ func (d sqlDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 		return nil, fmt.Errorf("%w: %w", errConnectionLost, err)
 	}
 
-	session := &sqlSession{tx: tx, conn: conn}
+	t := d.transaction(&sqlSession{tx: tx, conn: conn})
+	t.after, t.idleLimit = raiseCommitGuard, idleLimit
+	// database/sql passes on no warnings, so a commit can't tell whether it reached a standby.
+	t.commit = func(ctx context.Context) (unconfirmed primary, err error) {
+		defer context.AfterFunc(ctx, cancel)()
+		err = t.session.run(ctx, call{sql: commitGuard.lift},
+			call{sql: selectPrimary + ", " + keepCommitDurable, row: func(row [][]byte) { unconfirmed = primary(row[0]) }})
+		if err != nil {
+			return "", err
+		}
+		return unconfirmed, tx.Commit()
+	}
+	t.end = func(ctx context.Context, _ bool) {
+		defer cancel()
+		defer context.AfterFunc(ctx, cancel)()
+		if err := tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) {
+			discard(conn)
+		}
+		_ = conn.Close() // returns it to the pool, unless it is discarded
+	}
+	return t, nil
+}
+
+func (d sqlDriver) transaction(session *sqlSession) *transaction[*sql.Tx] {
 	return &transaction[*sql.Tx]{
-		sql: &d.sql, session: session, handle: tx, after: raiseCommitGuard, idleLimit: idleLimit,
-		commit: func(ctx context.Context) error {
-			defer context.AfterFunc(ctx, cancel)()
-			if err := session.run(ctx, call{sql: commitGuard.lift}); err != nil {
-				return err
-			}
-			return tx.Commit()
-		},
-		end: func(ctx context.Context, _ bool) {
-			defer cancel()
-			defer context.AfterFunc(ctx, cancel)()
-			if err := tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) {
-				discard(conn)
-			}
-			_ = conn.Close() // returns it to the pool, unless it is discarded
-		},
-	}, nil
+		driver: d.driver, session: session, handle: session.tx, role: d.role,
+		sharing: &sharing{driver: d.driver, session: session}, end: func(context.Context, bool) {},
+	}
 }
 
 func discard(conn *sql.Conn) {
@@ -124,8 +135,7 @@ func discard(conn *sql.Conn) {
 
 func (d sqlDriver) Join(ctx context.Context, tx *sql.Tx) (store.DriverTx[*sql.Tx], error) {
 	session := &sqlSession{tx: tx}
-	t := &transaction[*sql.Tx]{sql: &d.sql, session: session, handle: tx, end: func(context.Context, bool) {}}
-	return join(ctx, t, session.exec)
+	return join(ctx, d.transaction(session), session.exec)
 }
 
 func (d sqlDriver) MaxOpen() int {
@@ -134,5 +144,3 @@ func (d sqlDriver) MaxOpen() int {
 	}
 	return defaultConnections - 1
 }
-
-func (sqlDriver) Transient(err error) bool { return transient(err) }

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -14,11 +15,13 @@ type runner func(ctx context.Context, calls ...call) error
 
 // A swap is a batch of writes on its way to their outcomes.
 type swap struct {
-	sql      *statements
+	driver   *driver
 	writes   []store.Write
 	outcomes []store.Swapped
 	// unread lists the losers whose stored entries are still to be read.
 	unread []int
+	// server is where the losers' entries were read.
+	server primary
 
 	// The rest is the memory of its calls, which the next swap reuses.
 	statements []call
@@ -30,9 +33,9 @@ type swap struct {
 var spareSwaps = sync.Pool{New: func() any { return new(swap) }}
 
 // newSwap presumes that every write lands, as the server reports only those that don't.
-func newSwap(sql *statements, writes []store.Write) *swap {
+func newSwap(d *driver, writes []store.Write) *swap {
 	s := spareSwaps.Get().(*swap)
-	s.sql, s.writes, s.outcomes = sql, writes, make([]store.Swapped, len(writes))
+	s.driver, s.writes, s.outcomes = d, writes, make([]store.Swapped, len(writes))
 	for i, w := range writes {
 		s.outcomes[i] = store.Swapped{Written: true, Entry: store.Entry{ID: w.ID, Found: true, Revision: w.Token}}
 	}
@@ -48,8 +51,9 @@ func (s *swap) recycle() {
 // calls returns the statements for the writes that haven't failed. Inserts go first: an update
 // never waits for an uncommitted insert, so with both in ID order two swaps can't deadlock.
 func (s *swap) calls() []call {
-	s.addCall(s.sql.insertOne, s.sql.insertMany, insertColumns, true)
-	s.addCall(s.sql.updateOne, s.sql.updateMany, updateColumns, false)
+	sql := &s.driver.sql
+	s.addCall(sql.insertOne, sql.insertMany, insertColumns, true)
+	s.addCall(sql.updateOne, sql.updateMany, updateColumns, false)
 	return s.statements
 }
 
@@ -73,7 +77,10 @@ func (s *swap) addCall(one, many string, columns []column, inserts bool) {
 			}
 		}
 	} else {
-		c.row = func(row [][]byte) { s.lose(decodeEntry(row)) }
+		c.row = func(row [][]byte) {
+			s.server = primary(row[4])
+			s.lose(decodeEntry(row))
+		}
 	}
 	s.statements = append(s.statements, c)
 	clear(s.chosen)
@@ -98,35 +105,47 @@ func (s *swap) index(id store.ID) int {
 
 // finish returns the outcomes, once the calls have succeeded.
 func (s *swap) finish(ctx context.Context, run runner) ([]store.Swapped, error) {
+	if err := s.readWinners(ctx, run); err != nil {
+		return nil, err
+	}
+	if err := s.driver.awaitStandby(ctx, s.server); err != nil {
+		return nil, err
+	}
+	return s.outcomes, nil
+}
+
+func (s *swap) readWinners(ctx context.Context, run runner) error {
 	if len(s.unread) == 0 {
-		return s.outcomes, nil
+		return nil
 	}
 	ids := make([]store.ID, len(s.unread))
 	for n, i := range s.unread {
 		ids[n] = s.writes[i].ID
 	}
-	entries, err := s.sql.readEntries(ctx, run, ids)
+	entries, server, err := s.driver.sql.readEntries(ctx, run, ids)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for n, i := range s.unread {
 		s.outcomes[i].Entry = entries[n]
 	}
-	return s.outcomes, nil
+	s.server = cmp.Or(s.server, server)
+	return nil
 }
 
-func (sql *statements) readEntries(ctx context.Context, run runner, ids []store.ID) ([]store.Entry, error) {
+func (sql *statements) readEntries(ctx context.Context, run runner, ids []store.ID) ([]store.Entry, primary, error) {
+	var server primary
 	found := make(map[store.ID]store.Entry)
 	err := run(ctx, call{sql: sql.read, arguments: []argument{idsArgument(ids)}, row: func(row [][]byte) {
-		found[store.ID(row[0])] = decodeEntry(row)
+		found[store.ID(row[0])], server = decodeEntry(row), primary(row[4])
 	}})
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	entries := make([]store.Entry, len(ids))
 	for i, id := range ids {
 		entries[i] = found[id]
 		entries[i].ID = id
 	}
-	return entries, nil
+	return entries, server, nil
 }

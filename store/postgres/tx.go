@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,9 +15,12 @@ import (
 
 // A transaction is a store.DriverTx, on either kind of handle.
 type transaction[T any] struct {
-	sql     *statements
+	driver  *driver
 	session session
 	handle  T
+	// role is the one that our statements run in.
+	role    string
+	sharing *sharing
 
 	// before and after, if set, travel with the first swap.
 	before         string
@@ -26,18 +30,19 @@ type transaction[T any] struct {
 
 	// joined is set in the caller's own transaction, whose limits are its own. It probes that join's guard.
 	joined func(ctx context.Context) error
-	commit func(ctx context.Context) error
+	// commit returns the server, if the commit may have returned before the standby had it.
+	commit func(ctx context.Context) (unconfirmed primary, err error)
 	// end rolls back what wasn't committed, and frees the connection.
 	end func(ctx context.Context, committed bool)
 }
 
 func (t *transaction[T]) Swap(ctx context.Context, writes []store.Write) ([]store.Swapped, error) {
-	s := newSwap(t.sql, writes)
+	s := newSwap(t.driver, writes)
 	defer s.recycle()
 	var err error
 	switch {
 	case t.swapped:
-		if err = t.Intact(ctx); err == nil {
+		if err = t.stillOpen(ctx); err == nil {
 			err = t.run(ctx, s.calls()...)
 		}
 	case t.joined != nil:
@@ -49,6 +54,7 @@ func (t *transaction[T]) Swap(ctx context.Context, writes []store.Write) ([]stor
 	if err != nil {
 		return nil, explainWrite(err)
 	}
+	t.sharing.start(ctx)
 	outcomes, err := s.finish(ctx, t.run)
 	return outcomes, explain(err)
 }
@@ -59,21 +65,30 @@ func (t *transaction[T]) open(ctx context.Context, swap []call) error {
 	if err != nil {
 		return err
 	}
-	calls := make([]call, 0, 3)
+	var begin []call
 	if t.before != "" {
-		calls = append(calls, call{sql: t.before})
+		begin = []call{{sql: t.before}}
 	}
-	idleLimit := idleArgument(t.idleLimit)
-	if one := swap[0]; direct && len(swap) == 1 && one.sql == t.sql.insertOne {
-		// Borrowing settings would cost more than the insert. It has no scan to plan, and a
-		// timer can bound its wait.
-		one.sql, one.arguments, one.timed = t.sql.openingInsert, append(one.arguments, idleLimit), true
-		calls = append(calls, one)
-	} else {
-		calls = append(calls, call{sql: "select " + limitIdleTime("$1"), arguments: []argument{idleLimit}})
-		calls = append(calls, underOurSettings(swap)...)
+	sql, idleLimit := &t.driver.sql, idleArgument(t.idleLimit)
+	if one := swap[0]; direct && len(swap) == 1 && one.sql == sql.insertOne && !t.driver.roleLeftBehind.Load() {
+		// Switching settings would cost more than the insert. It has no scan to plan, a timer can
+		// bound its wait, and no handler has run yet.
+		one.sql, one.arguments, one.timed = sql.openingInsert, append(slices.Clip(one.arguments), idleLimit), true
+		err := t.session.run(ctx, slices.Concat(begin, []call{one}, t.after)...)
+		if sqlState(err) != codeNotPermitted {
+			return err
+		}
+		// An earlier user of the connection may have left it in another role.
+		t.driver.roleLeftBehind.Store(true)
+		if _, state := t.session.check(); errors.Is(state, errAborted) {
+			if err := t.session.run(ctx, call{sql: "rollback and chain"}); err != nil {
+				return err
+			}
+			begin = nil
+		}
 	}
-	return t.session.run(ctx, append(calls, t.after...)...)
+	opening := call{sql: "select " + openTransaction("$1"), arguments: []argument{idleLimit}}
+	return t.session.run(ctx, slices.Concat(begin, []call{opening}, t.underOurSettings(swap), t.after)...)
 }
 
 func idleArgument(limit time.Duration) argument {
@@ -81,18 +96,36 @@ func idleArgument(limit time.Duration) argument {
 }
 
 func (t *transaction[T]) run(ctx context.Context, calls ...call) error {
-	return t.session.run(ctx, underOurSettings(calls)...)
+	return t.session.run(ctx, t.underOurSettings(calls)...)
 }
 
-func underOurSettings(calls []call) []call {
-	return slices.Concat([]call{{sql: borrowSettings}}, calls, []call{{sql: returnSettings}})
+func (t *transaction[T]) underOurSettings(calls []call) []call {
+	ours := call{sql: useOurSettings, arguments: []argument{textArgument(cmp.Or(t.role, "none"))}, setsRole: true}
+	return slices.Concat([]call{ours}, calls, []call{{sql: restoreSettings}})
 }
 
 func (t *transaction[T]) Handle() T { return t.handle }
 
-// Intact has to catch a handler that rolled back and began again. The next handler in the batch
-// would otherwise run with no guard.
+// Share makes it a store.SharedTx.
+func (t *transaction[T]) Share() {
+	t.sharing.asked = true
+	if t.swapped {
+		ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+		defer cancel()
+		t.sharing.start(ctx)
+	}
+}
+
 func (t *transaction[T]) Intact(ctx context.Context) error {
+	if err := t.stillOpen(ctx); err != nil {
+		return err
+	}
+	return t.sharing.check(ctx)
+}
+
+// stillOpen has to catch a handler that rolled back and began again. The next handler in the batch
+// would otherwise run with no guard.
+func (t *transaction[T]) stillOpen(ctx context.Context) error {
 	switch sure, err := t.session.check(); {
 	case sure || err != nil:
 		return err
@@ -107,14 +140,20 @@ func (t *transaction[T]) Commit(ctx context.Context) error {
 		return errors.New("postgres: the transaction is already over")
 	}
 	t.ended = true
-	err := t.commit(ctx)
+	unconfirmed, err := t.commit(ctx)
 	t.end(ctx, err == nil)
-	return commitFailure(err)
+	if err != nil {
+		return commitFailure(err)
+	}
+	if err := t.driver.awaitStandby(ctx, unconfirmed); err != nil {
+		return fmt.Errorf("%w: %w", errCommitUnclear, err)
+	}
+	return nil
 }
 
 func commitFailure(err error) error {
 	switch err = spoiledBy(err); {
-	case err == nil, errors.Is(err, store.ErrTxSpoiled):
+	case errors.Is(err, store.ErrTxSpoiled), errors.Is(err, errCommitUnclear):
 		return err
 	case sqlState(err) == "":
 		return fmt.Errorf("%w: %w", errCommitUnclear, err)
@@ -141,11 +180,11 @@ func join[T any](ctx context.Context, t *transaction[T], exec func(context.Conte
 		return nil, fmt.Errorf("postgres: joining the transaction: %w", err)
 	}
 	t.joined = func(ctx context.Context) error { return exec(ctx, guard.probe) }
-	t.commit = func(ctx context.Context) error {
+	t.commit = func(ctx context.Context) (primary, error) {
 		if _, err := t.session.check(); err != nil {
-			return err
+			return "", err
 		}
-		return exec(ctx, guard.lift+"; release "+name)
+		return "", exec(ctx, guard.lift+"; release "+name)
 	}
 	end := t.end
 	t.end = func(ctx context.Context, committed bool) {

@@ -78,11 +78,11 @@ func TestATransactionCostsTheDocumentedRoundTrips(t *testing.T) {
 	defer db.Close()
 	sqlDB := stdlib.OpenDB(*config.ConnConfig)
 	defer sqlDB.Close()
-	onSQL, err := db.SQL(t.Context(), sqlDB)
+	txs, err := db.SQL(t.Context(), sqlDB)
 	require.NoError(t, err)
 
 	assert.EqualValues(t, 2, fewestWrites(t, db.TxStore, &writes))
-	assert.EqualValues(t, 4, fewestWrites(t, onSQL, &writes))
+	assert.EqualValues(t, 4, fewestWrites(t, txs, &writes))
 }
 
 // fewestWrites takes the best of several transactions, as some also prepare statements or ping.
@@ -106,9 +106,7 @@ func fewestWrites[T any](t *testing.T, s *store.TxStore[T], writes *atomic.Int32
 func TestHandlerOnDatabaseSQLRecoversWithItsLastStatement(t *testing.T) {
 	t.Parallel()
 	url := testenv.Postgres(t)
-	onSQL, err := open(t, url, Options{}).SQL(t.Context(), openSQL(t, "pgx", url))
-	require.NoError(t, err)
-	txn, err := keys.TxOf(onSQL).Begin(t.Context(), request("k"))
+	txn, err := keys.TxOf(onSQL(t, open(t, url, Options{}), "pgx", url)).Begin(t.Context(), request("k"))
 	require.NoError(t, err)
 	defer txn.Rollback(t.Context())
 
@@ -207,6 +205,7 @@ func TestTransientTellsTheDatabasesTroubleFromTheHandlers(t *testing.T) {
 	for statement, want := range map[string]bool{
 		"do $$ begin raise deadlock_detected; end $$":             true,
 		"do $$ begin raise serialization_failure; end $$":         true,
+		"do $$ begin raise lock_not_available; end $$":            true,
 		"select pg_terminate_backend(pg_backend_pid())":           true,
 		"select from absent":                                      false,
 		"set local statement_timeout = 1; select pg_sleep(10)":    false,
@@ -221,6 +220,7 @@ func TestTransientTellsTheDatabasesTroubleFromTheHandlers(t *testing.T) {
 		cancel()
 		require.Error(t, err)
 		assert.Equal(t, want, db.Transient(err), "%v", err)
+		assert.Equal(t, strings.Contains(statement, "raise"), db.driver.Contended(err), "%v", err)
 		txn.Rollback(ctx)
 	}
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
+var errNoFsync = errors.New("postgres: fsync is off, so a power cut forgets keys; turn it on, or where the storage " +
+	"is durable without it, as Neon's is, set Options.AllowNoFsync (allow_no_fsync=true in the command's URL)")
+
 var errAsynchronousCommit = errors.New("postgres: synchronous_commit is off, so a crash forgets the latest keys; " +
 	"turn it on, for this role at least: alter role current_user set synchronous_commit = on")
 
@@ -23,7 +26,7 @@ func (d *driver) Verify(ctx context.Context) []store.Finding {
 		return []store.Finding{{Check: "settings", Err: explain(err)}}
 	}
 	return []store.Finding{
-		finding("fsync", fsync, errors.New("postgres: fsync is off, so a power cut forgets keys; turn it on")),
+		finding("fsync", fsync || d.options.AllowNoFsync, errNoFsync),
 		finding("synchronous_commit", synchronous, errAsynchronousCommit),
 		finding("primary", writable, errReadOnly),
 		finding("logged table", logged, fmt.Errorf("postgres: the table is unlogged, so a crash empties it; run: alter table %v set logged", d.table)),

@@ -18,6 +18,8 @@ type argument struct {
 
 func idArgument(id store.ID) argument { return argument{pgtype.UUIDOID, id[:]} }
 
+func textArgument(text string) argument { return argument{pgtype.TextOID, []byte(text)} }
+
 func intArgument(n int64) argument { return argument{pgtype.Int8OID, appendInt(nil, n)} }
 
 // A column says how to send one field of a write, alone or in an array.

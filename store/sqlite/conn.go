@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	sqldriver "database/sql/driver"
 	"net/url"
@@ -36,6 +37,7 @@ func (c connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	wrapped := &conn{
 		plainConn: plain, turns: c.turns, stmts: stmtCache{conn: plain, idle: map[string]plainStmt{}},
 		busyTimeout: setting{"busy_timeout", patience.Milliseconds()}, logPages: setting{"wal_autocheckpoint", shortLogPages},
+		synchronous: setting{"synchronous", synchronousFull},
 	}
 	wrapped.RegisterCommitHook(func() int32 {
 		if tx := wrapped.writing; tx != nil && tx.guards.Load() > 0 {
@@ -68,8 +70,8 @@ type conn struct {
 	plainConn
 	turns *turns
 	// Of the program's statements, stmts has those that take arguments. A pragma may act as it is parsed.
-	stmts                 stmtCache
-	busyTimeout, logPages setting
+	stmts                              stmtCache
+	busyTimeout, logPages, synchronous setting
 	// writing is the open write transaction, if any.
 	writing *writeTx
 	broken  bool
@@ -79,6 +81,8 @@ type conn struct {
 type writeTx struct {
 	conn       *conn
 	statements int
+	// defersForeignKeys is set by the one pragma that lasts for just a transaction.
+	defersForeignKeys bool
 	// guards counts the transactions and savepoints of ours that forbid a commit.
 	guards   atomic.Int32
 	openRows atomic.Int32
@@ -110,7 +114,7 @@ func (c *conn) BeginTx(ctx context.Context, options sqldriver.TxOptions) (sqldri
 	if options.ReadOnly {
 		return c.plainConn.BeginTx(ctx, options)
 	}
-	if err := c.set(&c.busyTimeout, 0); err != nil {
+	if err := cmp.Or(c.set(&c.synchronous, synchronousFull), c.set(&c.busyTimeout, 0)); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, errWriterBusy)

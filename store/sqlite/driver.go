@@ -177,7 +177,6 @@ func (d *driver) Purge(ctx context.Context, mark []byte, limit int) (store.Purge
 }
 
 func (d *driver) Verify(ctx context.Context) []store.Finding {
-	const full = 2
 	var (
 		journalMode string
 		synchronous int
@@ -190,7 +189,7 @@ func (d *driver) Verify(ctx context.Context) []store.Finding {
 	if journalMode != "wal" {
 		findings[0].Err = fmt.Errorf("sqlite: journal_mode is %s; keep the file on a local disk, and run: pragma journal_mode = wal", journalMode)
 	}
-	if synchronous < full {
+	if synchronous < synchronousFull {
 		findings[1].Err = errors.New("sqlite: synchronous is below full, so a power cut forgets keys; remove what lowers it")
 	}
 	return findings

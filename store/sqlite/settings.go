@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -14,6 +15,9 @@ const (
 	// longer to sync, so a connection keeps the short log until it writes a batch.
 	shortLogPages, longLogPages = 1000, 8000
 	batchStatements             = 16
+
+	// These are values of settings.
+	synchronousFull, unknown = 2, -1
 )
 
 // pragmas are how a connection starts.
@@ -41,11 +45,16 @@ func (c *conn) set(s *setting, value int64) error {
 	return nil
 }
 
-// doubtSettings comes before a statement that may be a pragma, so that one in a write
-// transaction doesn't decide how long the next waits.
-func (c *conn) doubtSettings() {
+// inspect comes before each of the program's statements. After a pragma the connection's settings
+// are unknown, so the next write transaction sets them again.
+func (c *conn) inspect(query string) {
+	if query = strings.ToLower(query); !strings.Contains(query, "pragma") {
+		return
+	}
+	c.synchronous.value = unknown
 	if c.writing != nil {
-		c.busyTimeout.value = -1
+		c.busyTimeout.value = unknown
+		c.writing.defersForeignKeys = c.writing.defersForeignKeys || strings.Contains(query, "defer_foreign_keys")
 	}
 }
 

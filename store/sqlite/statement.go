@@ -8,7 +8,7 @@ import (
 func (c *conn) ExecContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
 	return c.inTurn(ctx, func() (sqldriver.Result, error) {
 		if len(args) == 0 {
-			c.doubtSettings()
+			c.inspect(query)
 			return c.plainConn.ExecContext(ctx, query, nil)
 		}
 		return c.stmts.exec(ctx, query, args)
@@ -37,7 +37,7 @@ func (c *conn) inTurn(ctx context.Context, exec func() (sqldriver.Result, error)
 func (c *conn) QueryContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
 	return c.counted(func() (sqldriver.Rows, error) {
 		if len(args) == 0 {
-			c.doubtSettings()
+			c.inspect(query)
 			return c.plainConn.QueryContext(ctx, query, nil)
 		}
 		return c.stmts.query(ctx, query, args)
@@ -62,7 +62,7 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (sqldriver.Stmt
 	if err := c.bePatient(); err != nil {
 		return nil, err
 	}
-	c.doubtSettings()
+	c.inspect(query)
 	prepared, err := c.plainConn.PrepareContext(ctx, query)
 	if err != nil {
 		return nil, err

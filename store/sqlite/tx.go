@@ -17,8 +17,8 @@ type transaction struct {
 	tx    *sql.Tx
 	watch *writeTx
 	// rowsBefore are the caller's own, open when its transaction was joined.
-	rowsBefore int32
-	ended      bool
+	rowsBefore    int32
+	ended, shared bool
 
 	commit, rollback func() error
 }
@@ -98,12 +98,17 @@ func (t *transaction) Swap(ctx context.Context, writes []store.Write) ([]store.S
 
 func (t *transaction) Handle() *sql.Tx { return t.tx }
 
+// Share makes it a store.SharedTx.
+func (t *transaction) Share() { t.shared = true }
+
 func (t *transaction) Intact(context.Context) error {
 	switch {
 	case t.watch.ended.Load():
 		return errEnded
 	case t.watch.openRows.Load() > t.rowsBefore:
 		return errRowsOpen
+	case t.shared && t.watch.defersForeignKeys:
+		return fmt.Errorf("%w: it ran pragma defer_foreign_keys", store.ErrTxNotShareable)
 	}
 	return nil
 }

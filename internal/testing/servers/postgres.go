@@ -19,27 +19,39 @@ type Postgres struct {
 	URL string
 }
 
+var postgresDirs = []string{"/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin"}
+
 // StartPostgres starts a new cluster with PostgreSQL's default durability and any settings
 // given as "name=value". Kill is an immediate shutdown, so the next start runs crash recovery.
 func StartPostgres(settings ...string) (*Postgres, error) {
-	initdb, err := find("initdb", "/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin")
+	initdb, err := find("initdb", postgresDirs...)
 	if err != nil {
 		return nil, err
 	}
 	addr, password := FreeAddr(), rand.Text()
+	s, err := newPostgres(filepath.Join(filepath.Dir(initdb), "postgres"), addr,
+		fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, addr), settings...)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.launch(map[string]string{"password": password}, initdb, "-D", "data", "--no-sync",
+		"--username=postgres", "--auth=password", "--pwfile=password", "--encoding=UTF8", "--locale=C")
+}
+
+// newPostgres prepares a server, whose data is yet to be made.
+func newPostgres(program, addr, url string, settings ...string) (*Postgres, error) {
 	args := []string{"-D", "data", "-h", loopback, "-p", port(addr), "-k", "", "-c", "max_connections=500"}
 	for _, setting := range settings {
 		args = append(args, "-c", setting)
 	}
-	p, err := NewProcess(filepath.Join(filepath.Dir(initdb), "postgres"), args...)
+	p, err := NewProcess(program, args...)
 	if err != nil {
 		return nil, err
 	}
-	s := &Postgres{p, addr, fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, addr)}
+	s := &Postgres{p, addr, url}
 	p.user, p.ready = unprivileged(), s.ping
 	p.stop, p.crash = syscall.SIGINT, syscall.SIGQUIT
-	return s, p.launch(map[string]string{"password": password}, initdb, "-D", "data", "--no-sync",
-		"--username=postgres", "--auth=password", "--pwfile=password", "--encoding=UTF8", "--locale=C")
+	return s, nil
 }
 
 const pgBouncerConfig = `[databases]

@@ -117,6 +117,13 @@ func StartPostgres(t testing.TB, settings ...string) *servers.Postgres {
 	return closeAfter(t, s, err)
 }
 
+// StartPostgresStandby starts a standby of a private server.
+func StartPostgresStandby(t testing.TB, primary *servers.Postgres) *servers.PostgresStandby {
+	t.Helper()
+	s, err := primary.StartStandby()
+	return closeAfter(t, s, err)
+}
+
 // StartRedis starts a private server, with arguments such as "--maxmemory", "2mb".
 func StartRedis(t testing.TB, args ...string) *servers.Redis {
 	t.Helper()
