@@ -125,8 +125,6 @@ func intsArgument(numbers []int64) argument {
 	return argument{pgtype.Int8ArrayOID, appendArray(nil, pgtype.Int8OID, numbers, appendInt[int64])}
 }
 
-func textArgument(text string) argument { return argument{pgtype.TextOID, []byte(text)} }
-
 func textsArgument(texts []string) argument {
 	encode := func(b []byte, text string) []byte { return append(b, text...) }
 	return argument{pgtype.TextArrayOID, appendArray(nil, pgtype.TextOID, texts, encode)}
