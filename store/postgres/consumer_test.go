@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -58,8 +59,10 @@ func book(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
 	return err
 }
 
+var oneAttempt = retry.Policy{Attempts: 1}
+
 // consume runs a consumer until every message is acknowledged. It makes two attempts by default.
-func consume(t *testing.T, broker *membroker.Broker, config consumer.Config, handler consumer.Handler) {
+func consume(t testing.TB, broker *membroker.Broker, config consumer.Config, handler consumer.Handler) {
 	t.Helper()
 	running, stop := startConsumer(t, broker, config, handler)
 	defer stop()
@@ -67,9 +70,9 @@ func consume(t *testing.T, broker *membroker.Broker, config consumer.Config, han
 }
 
 // startConsumer returns a context that ends with the consumer.
-func startConsumer(t *testing.T, broker *membroker.Broker, config consumer.Config, handler consumer.Handler) (_ context.Context, stop func()) {
+func startConsumer(t testing.TB, broker *membroker.Broker, config consumer.Config, handler consumer.Handler) (_ context.Context, stop func()) {
 	config.Name, config.OrderBy = "billing", consumer.Header("Lane")
-	config.Retry = retry.Policy{Attempts: max(2, config.Retry.Attempts), Initial: time.Millisecond}
+	config.Retry = retry.Policy{Attempts: cmp.Or(config.Retry.Attempts, 2), Initial: time.Millisecond}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	var running sync.WaitGroup
 	running.Go(func() {

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m, testenv.IgnoreProxies()..
 
 var quiet = store.Options{PurgeEvery: -1, Logger: slog.New(slog.DiscardHandler)}
 
-func open(t *testing.T, url string, options Options) *DB {
+func open(t testing.TB, url string, options Options) *DB {
 	t.Helper()
 	options.Store = quiet
 	db, err := Open(t.Context(), url, options)
@@ -36,17 +36,18 @@ func openSQL(t *testing.T, driverName, url string) *sql.DB {
 	t.Helper()
 	sqlDB, err := sql.Open(driverName, url)
 	require.NoError(t, err)
+	sqlDB.SetMaxIdleConns(defaultConnections)
 	t.Cleanup(func() { assert.NoError(t, sqlDB.Close()) })
 	return sqlDB
 }
 
-func exec(t *testing.T, db *DB, statements string) {
+func exec(t testing.TB, db *DB, statements string) {
 	t.Helper()
 	_, err := db.Pool().Exec(t.Context(), statements)
 	require.NoError(t, err)
 }
 
-func selectOne[V any](t *testing.T, db querier, query string, arguments ...any) (value V) {
+func selectOne[V any](t testing.TB, db querier, query string, arguments ...any) (value V) {
 	t.Helper()
 	require.NoError(t, db.QueryRow(t.Context(), query, arguments...).Scan(&value))
 	return value
