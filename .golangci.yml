@@ -56,11 +56,23 @@ linters:
             - github.com/semel-go/semel/retry$
             - github.com/semel-go/semel/store$
             - github.com/semel-go/semel/internal/
+        outbox:
+          list-mode: strict
+          files: ["**/outbox/*.go", "!$test"]
+          allow:
+            - $gostd
+            - golang.org/x/sync
+            - github.com/semel-go/semel/consumer$
+            - github.com/semel-go/semel/observe$
+            - github.com/semel-go/semel/retry$
+            - github.com/semel-go/semel/store$
+            - github.com/semel-go/semel/internal/
         stores:
           files: ["**/store/**", "!$test"]
           deny:
             - {pkg: github.com/semel-go/semel/consumer, desc: a store knows nothing of consumers}
             - {pkg: github.com/semel-go/semel/brokers, desc: a store knows nothing of brokers}
+            - {pkg: github.com/semel-go/semel/outbox, desc: a store has its contract in internal/outboxdb}
         tooling:
           files: [$all, "!$test", &programs "!**/{bench,cmd,examples,faults,internal/open,internal/testing/servers,internal/testing/testenv}/**"]
           deny:

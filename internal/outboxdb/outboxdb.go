@@ -128,3 +128,7 @@ type Page struct {
 	// Releases rises with each release, and was read no earlier than the rows.
 	Releases int64
 }
+
+// WitnessKey is the context key under which package consumertest asks to be told of each event
+// that is added, through a func(table *outbox.Table, key string).
+type WitnessKey struct{}
