@@ -54,15 +54,15 @@ func (c *counter) handle(*message.Message) ([]*message.Message, error) {
 	return nil, nil
 }
 
-// An outbox is a publisher that fails the first few times.
-type outbox struct {
+// A flakyPublisher is a publisher that fails the first few times.
+type flakyPublisher struct {
 	counter
 	sent chan *message.Message
 }
 
-func newOutbox() *outbox { return &outbox{sent: make(chan *message.Message, 64)} }
+func newOutbox() *flakyPublisher { return &flakyPublisher{sent: make(chan *message.Message, 64)} }
 
-func (o *outbox) Publish(_ string, messages ...*message.Message) error {
+func (o *flakyPublisher) Publish(_ string, messages ...*message.Message) error {
 	for _, msg := range messages {
 		if err := msg.Context().Err(); err != nil && msg.Metadata.Get(middleware.ReasonForPoisonedKey) == "" {
 			return err
@@ -73,9 +73,9 @@ func (o *outbox) Publish(_ string, messages ...*message.Message) error {
 	return err
 }
 
-func (*outbox) Close() error { return nil }
+func (*flakyPublisher) Close() error { return nil }
 
-func poisonQueue(t *testing.T, letters *outbox) message.HandlerMiddleware {
+func poisonQueue(t *testing.T, letters *flakyPublisher) message.HandlerMiddleware {
 	queue, err := middleware.PoisonQueueWithFilter(letters, "poison", watermill.ShouldPoison)
 	require.NoError(t, err)
 	return queue
@@ -87,7 +87,7 @@ type rig struct {
 	router  *message.Router
 	pubSub  *gochannel.GoChannel
 	results routertest.Results
-	output  *outbox
+	output  *flakyPublisher
 }
 
 func newRig(t *testing.T, handler message.HandlerFunc, middlewares ...message.HandlerMiddleware) *rig {

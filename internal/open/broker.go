@@ -13,6 +13,7 @@ import (
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/brokers/nats"
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/outbox"
 	"github.com/semel-go/semel/store"
 )
 
@@ -35,6 +36,8 @@ type Source struct {
 	source
 	// NATS is the connection to JetStream, and nil for Kafka.
 	NATS *natsgo.Conn
+	// Publisher sends an outbox's events to the same broker.
+	Publisher outbox.Publisher
 }
 
 // Broker returns the source that a URL names, and creates nothing on the broker. The
@@ -62,13 +65,13 @@ func broker(ctx context.Context, url string, options BrokerOptions) (*Source, er
 		if err != nil {
 			return nil, err
 		}
-		return &Source{nats.NewSource(conn, config), conn}, nil
+		return &Source{nats.NewSource(conn, config), conn, nats.NewPublisher(conn, config)}, nil
 	case "kafka":
 		config, err := kafkaConfig(a, options)
 		if err != nil {
 			return nil, err
 		}
-		return &Source{source: kafka.NewSource(config)}, nil
+		return &Source{source: kafka.NewSource(config), Publisher: kafka.NewPublisher(config)}, nil
 	}
 	return nil, errors.New("unknown kind of broker: start the URL with kafka://, nats:// or tls://")
 }
