@@ -53,17 +53,22 @@ func TestANewKeyCostsTwoSwapsAndADuplicateOneWithNoWaiting(t *testing.T) {
 func TestACommitAndTheNextClaimShareOneSwap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, memory.NewDriver())
-		first := r.acquire(t, "first")
-		swaps := slowSwaps(t, r)
+		s, swaps := (*keys.Store)(r.Store), slowSwaps(t, r)
+		first, second := s.StartClaim(new(request("first"))), s.StartClaim(new(request("second")))
+		s.Send(t.Context(), first)
+		_, err := first.Claimed(t.Context())
+		require.NoError(t, err)
 
-		_, next, err := (*keys.Store)(r.Store).CommitAndClaim(t.Context(), first, nil, request("second"))
+		first.StartCommit(nil)
+		s.Send(t.Context(), first, second)
+		assert.EqualValues(t, 2, swaps.Load())
+		_, err = first.Committed(t.Context())
+		require.NoError(t, err)
+		next, err := second.Claimed(t.Context())
 		require.NoError(t, err)
 		assert.Equal(t, store.Acquired, next.Status)
-		assert.EqualValues(t, 1, swaps.Load())
-
-		_, same, err := (*keys.Store)(r.Store).CommitAndClaim(t.Context(), next.Claim, nil, request("second"))
+		_, err = r.Commit(t.Context(), next.Claim, nil)
 		require.NoError(t, err)
-		assert.Zero(t, same.Status, "a key can't follow itself in one swap")
 		for _, key := range []string{"first", "second"} {
 			record, err := r.Find(t.Context(), request(key).Scope.ID(key))
 			require.NoError(t, err)

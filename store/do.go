@@ -49,8 +49,7 @@ func Do[R any](ctx context.Context, backend Backend, call Call, work func(contex
 			c.report(observe.Failed, 0)
 		}
 	}()
-	lease := attempt.Lease{Store: c.store}
-	out := lease.Try(ctx, req, new(attempt.Excuses), func(ctx context.Context, answer *Answer) ([]byte, error) {
+	out := attempt.TryLease(ctx, c.store, req, new(attempt.Excuses), func(ctx context.Context, answer *Answer) ([]byte, error) {
 		failure = attempt.ErrPanicked
 		claim := answer.Claim
 		if value, failure = run(ctx, c, Work{claim.ID(), claim.Fence(), answer.Reclaimed || answer.Started}, work); failure == nil {

@@ -15,82 +15,94 @@ var ErrPanicked = errors.New("the work panicked")
 // context ends with the cause [keys.ErrLeaseLost] if the claim does.
 type Work func(ctx context.Context, answer *keys.Answer) (result []byte, err error)
 
-// A Lease makes attempts under a lease, one at a time.
+// A Lease is one attempt under a lease. [TryLease] shows its steps, which the engine takes
+// for many attempts at once so that they share round trips.
 type Lease struct {
-	Store *keys.Store
-	// Next, if set, is called when work has succeeded. It may name the key of the following
-	// Try, whose claim then travels with this commit. That holds if the outcome is Done.
-	Next func() (keys.Request, bool)
+	// Change is what has to be sent to the store before the next step.
+	Change *keys.Change
 
-	// claimed is the answer for the key that Next named.
-	claimed keys.Answer
+	store   *keys.Store
+	answer  keys.Answer
+	ran     bool
+	failure Failure
 }
 
-// Try claims the key, runs work, and commits or releases. A panic releases the key and goes on.
-func (l *Lease) Try(ctx context.Context, req keys.Request, used *Excuses, work Work) (out Outcome) {
-	answer, err := l.claim(ctx, req)
-	if err != nil {
-		return StoreFailed(err)
+// TryLease claims the key, runs work, and commits or releases. A panic releases the key and goes on.
+func TryLease(ctx context.Context, s *keys.Store, req keys.Request, used *Excuses, work Work) (out Outcome) {
+	if ctx.Err() != nil {
+		return StoreFailed(context.Cause(ctx))
 	}
-	if answer.Status != keys.Acquired {
-		return Refused(answer)
+	l := NewLease(s, req)
+	s.Send(ctx, l.Change)
+	if refusal, acquired := l.Claimed(ctx); !acquired {
+		return refusal
 	}
-
-	failure := Failure{Err: ErrPanicked, Started: time.Now()}
-	held, stop := answer.Claim.Context(ctx)
 	defer func() {
-		if stop(nil); failure.Err != nil {
-			failure.Ended = time.Now()
-			out = release(ctx, l.Store, answer.Claim, failure, used)
+		s.Send(ctx, l.Change)
+		out = l.Finish(ctx, used)
+	}()
+	l.Run(ctx, work)
+	return out
+}
+
+// NewLease starts an attempt, whose Change is the claim.
+func NewLease(s *keys.Store, req keys.Request) *Lease {
+	return &Lease{store: s, Change: s.StartClaim(&req)}
+}
+
+// Claimed reports whether the claim acquired the key. If it didn't, the attempt is over.
+func (l *Lease) Claimed(ctx context.Context) (refusal Outcome, acquired bool) {
+	var err error
+	if l.answer, err = l.Change.Claimed(ctx); err != nil {
+		return StoreFailed(err), false
+	}
+	return Refused(l.answer), l.answer.Status == keys.Acquired
+}
+
+// Run runs work. The Change is then the commit, or the release if work failed or panicked.
+func (l *Lease) Run(ctx context.Context, work Work) {
+	var result []byte
+	f := Failure{Err: ErrPanicked, Started: time.Now()}
+	held, stop := l.answer.Claim.Context(ctx)
+	defer func() {
+		if stop(nil); f.Err != nil {
+			f.Ended = time.Now()
+			l.Fail(f)
+		} else {
+			l.ran = true
+			l.Change.StartCommit(result)
 		}
 	}()
-	var result []byte
-	if result, failure.Err = work(held, &answer); failure.Err != nil {
-		return out
-	}
-	stop(nil)
-	return l.commit(ctx, answer.Claim, result)
+	result, f.Err = work(held, &l.answer)
 }
 
-func (l *Lease) claim(ctx context.Context, req keys.Request) (answer keys.Answer, err error) {
-	if answer, l.claimed = l.claimed, answer; answer.Status != 0 {
-		return answer, nil
-	}
-	return l.Store.Claim(ctx, req)
+// Fail stands in for Run, and makes the Change the release.
+func (l *Lease) Fail(f Failure) {
+	l.ran, l.failure = true, f
+	l.Change.StartRelease(ErrorText(f.Err))
 }
 
-func (l *Lease) commit(ctx context.Context, claim *keys.Claim, result []byte) Outcome {
-	var (
-		next keys.Request
-		more bool
-		out  = Outcome{Kind: Done}
-	)
-	if l.Next != nil {
-		next, more = l.Next()
-	}
-	if more {
-		out.Answer, l.claimed, out.Err = l.Store.CommitAndClaim(ctx, claim, result, next)
-	} else {
-		out.Answer, out.Err = l.Store.Commit(ctx, claim, result)
-	}
-	if out.Answer.Status != 0 {
-		return out
-	}
-	if l.claimed.Status == keys.Acquired {
-		_ = l.Store.Release(ctx, l.claimed.Claim, keys.NotStarted) // Otherwise it lapses.
-	}
-	l.claimed = keys.Answer{}
-	return StoreFailed(out.Err)
-}
+// Ran reports whether Run or Fail has been called.
+func (l *Lease) Ran() bool { return l.ran }
 
-// release gives up the claim of work that failed, and blames the failure. Only a
+// Succeeded reports whether the work has run without an error.
+func (l *Lease) Succeeded() bool { return l.ran && l.failure.Err == nil }
+
+// Finish ends the attempt. If sending its Change failed, it waits for the store. Only a
 // holder that could still write, and still had the key, may blame the work.
-func release(ctx context.Context, s *keys.Store, claim *keys.Claim, f Failure, used *Excuses) Outcome {
-	switch err := s.Release(ctx, claim, ErrorText(f.Err)); {
+func (l *Lease) Finish(ctx context.Context, used *Excuses) Outcome {
+	if l.failure.Err == nil {
+		answer, err := l.Change.Committed(ctx)
+		if answer.Status == 0 {
+			return StoreFailed(err)
+		}
+		return Outcome{Kind: Done, Answer: answer, Failure: Failure{Err: err}}
+	}
+	switch err := l.Change.Released(ctx); {
 	case err != nil:
 		return StoreFailed(err)
-	case claim.Err() != nil && ctx.Err() == nil:
-		return Outcome{Kind: Busy, Failure: f}
+	case l.answer.Claim.Err() != nil && ctx.Err() == nil:
+		return Outcome{Kind: Busy, Failure: l.failure}
 	}
-	return Outcome{Kind: Blame(ctx, s, &f, used), Failure: f}
+	return Outcome{Kind: Blame(ctx, l.store, &l.failure, used), Failure: l.failure}
 }

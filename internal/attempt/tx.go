@@ -43,12 +43,12 @@ func Tx[T any](ctx context.Context, s *keys.TxStore[T], begin func() (*keys.Txn[
 // shows that the database takes writes, and leaves the reason where an operator can find
 // it: the rollback left no trace.
 func Confirm(ctx context.Context, s *keys.Store, req keys.Request, f Failure, used *Excuses) Outcome {
-	switch answer, err := s.Claim(ctx, req); {
-	case err != nil:
-		return StoreFailed(err)
-	case answer.Status != keys.Acquired:
-		return Refused(answer)
-	default:
-		return release(ctx, s, answer.Claim, f, used)
+	l := NewLease(s, req)
+	s.Send(ctx, l.Change)
+	if refusal, acquired := l.Claimed(ctx); !acquired {
+		return refusal
 	}
+	l.Fail(f)
+	s.Send(ctx, l.Change)
+	return l.Finish(ctx, used)
 }

@@ -32,6 +32,10 @@ const putTimeout = 30 * time.Second
 
 func (e *Engine) doChore(w *Worker) {
 	j := w.Jobs[0]
+	if j.endFailed {
+		e.finishLease(j)
+		return
+	}
 	if j.Letter != nil {
 		e.deadLetter(j)
 		return

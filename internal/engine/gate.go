@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"math"
-	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 )
@@ -16,25 +15,17 @@ const wholeProcess = math.MaxInt32
 
 // A Gate decides whether a handler may start. Every mode passes it.
 type Gate struct {
-	size  int
 	slots *semaphore.Weighted
-	// waiting counts those that want a slot and have none.
-	waiting atomic.Int64
 }
 
 func newGate(concurrency int) *Gate {
-	return &Gate{size: concurrency, slots: semaphore.NewWeighted(int64(concurrency))}
+	return &Gate{slots: semaphore.NewWeighted(int64(concurrency))}
 }
 
 // Enter takes n of the consumer's slots for one handler, and reports false if ctx ended first.
 func (g *Gate) Enter(ctx context.Context, n int) bool {
-	if !g.slots.TryAcquire(int64(n)) {
-		g.waiting.Add(1)
-		err := g.slots.Acquire(ctx, int64(n))
-		g.waiting.Add(-1)
-		if err != nil {
-			return false
-		}
+	if g.slots.Acquire(ctx, int64(n)) != nil {
+		return false
 	}
 	if process.Acquire(ctx, 1) != nil {
 		g.slots.Release(int64(n))

@@ -43,6 +43,10 @@ type Job struct {
 	partition *Partition
 	lane      *lane
 	finished  bool
+	// lease is the attempt under way, from its claim until that has ended. endFailed marks one
+	// whose commit or release has to be sent again.
+	lease     *attempt.Lease
+	endFailed bool
 	// wait is the time to let pass before the next try.
 	wait time.Duration
 	// attempts counts the failures that were the message's own.
@@ -72,6 +76,9 @@ func (j *Job) Stopping() context.Context { return j.partition.stopping }
 
 // Stopped reports whether Stopping has ended.
 func (j *Job) Stopped() bool { return j.partition.stopping.Err() != nil }
+
+// droppable reports whether the engine can simply forget the job.
+func (j *Job) droppable() bool { return j.lease == nil && j.Stopped() }
 
 // SameLane reports whether the two jobs have to run in turn.
 func (j *Job) SameLane(other *Job) bool { return j.lane == other.lane }

@@ -34,7 +34,7 @@ func (e *Engine) add(key string, j *Job) {
 
 // schedule finds the place for a lane that is in none.
 func (e *Engine) schedule(l *lane) {
-	for len(l.jobs) > 0 && l.jobs[0].Stopped() {
+	for len(l.jobs) > 0 && l.jobs[0].droppable() {
 		e.remove(l, 0)
 	}
 	if len(l.jobs) == 0 {
@@ -43,7 +43,7 @@ func (e *Engine) schedule(l *lane) {
 		return
 	}
 	head := l.jobs[0]
-	if head.wait <= 0 {
+	if head.wait <= 0 || head.lease != nil {
 		q := e.queueFor(head)
 		q.ready = append(q.ready, l)
 		return
@@ -69,7 +69,7 @@ func (e *Engine) wake(l *lane) {
 // putBack returns a job that a worker has taken.
 func (e *Engine) putBack(j *Job) {
 	l := j.lane
-	if j.finished || j.Stopped() {
+	if j.finished || j.droppable() {
 		e.remove(l, slices.Index(l.jobs, j))
 	}
 	if l.taken--; l.taken == 0 {
@@ -102,7 +102,7 @@ func (e *Engine) sweep() {
 		l.jobs = l.jobs[:front+len(rest)]
 	}
 	for l := range e.sleeping {
-		if l.jobs[0].Stopped() {
+		if l.jobs[0].droppable() {
 			e.wake(l)
 		}
 	}

@@ -2,142 +2,171 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"time"
 
 	"github.com/semel-go/semel/internal/attempt"
 	"github.com/semel-go/semel/internal/keys"
-	"github.com/semel-go/semel/retry"
 )
 
 const (
-	// A key whose claim was abandoned this often runs alone in the process.
-	aloneAfter = 2
-	// Abandoned this often while alone, it is a dead letter.
-	crashLoopAfter = 3
+	// A few round trips of this size keep a store busy while handlers run.
+	tripSize    = 256
+	tripsAtOnce = 4
 )
 
-var errCrashLoop = errors.New("the process died")
-
-// leaseMode runs each handler between a claim and a commit. It has more workers than the
-// gate has slots, so that keys are claimed while earlier handlers run.
+// leaseMode takes each lane's head through three queues: its key is claimed with many
+// others, its handler runs, and the key is committed or released with many others.
 type leaseMode struct {
 	*Engine
-	queue  *Queue
-	handle func(context.Context, Try) error
+	handle             func(context.Context, Try) error
+	claims, runs, ends *Queue
+
+	// claiming counts the claims under way. With those that wait to run they are kept to
+	// mostAhead. Both are guarded by the engine's mutex.
+	claiming, mostAhead int
 }
 
 // NewLease returns the mode that calls handle under a lease.
 func NewLease(e *Engine, handle func(context.Context, Try) error) Mode {
-	m := &leaseMode{Engine: e, handle: handle}
-	m.queue = e.AddQueue(&Queue{Workers: 2 * e.Concurrency, Batch: 1, Work: m.work})
+	m := &leaseMode{Engine: e, handle: handle, mostAhead: e.Concurrency}
+	// Earlier queues are served first, and each makes room for the next.
+	m.runs = e.AddQueue(&Queue{Workers: e.Concurrency, Batch: 1, Work: m.run})
+	m.ends = e.AddQueue(&Queue{Workers: tripsAtOnce, Batch: tripSize, Work: m.end})
+	m.claims = e.AddQueue(&Queue{Workers: tripsAtOnce, Batch: tripSize, Work: m.claim, headsOnly: true, room: m.room, taken: &m.claiming})
 	return m
 }
 
-func (m *leaseMode) QueueFor(*Job) *Queue { return m.queue }
-
-// A leaseRun is one worker's run of attempts, in which each commit carries the next claim.
-type leaseRun struct {
-	*leaseMode
-	*Worker
-	// alone is set while no other handler may run in the process.
-	alone bool
+func (m *leaseMode) QueueFor(j *Job) *Queue {
+	switch {
+	case j.lease == nil:
+		return m.claims
+	case j.lease.Ran() || j.Stopped():
+		return m.ends
+	}
+	return m.runs
 }
 
-func (m *leaseMode) work(w *Worker) {
-	r := &leaseRun{leaseMode: m, Worker: w}
-	lease, run := attempt.Lease{Store: m.Store, Next: r.takeNext}, r.run
+// room is how many more keys may be claimed ahead of their handlers.
+func (m *leaseMode) room() int { return m.mostAhead - m.claiming - len(m.runs.ready) }
+
+// claimed takes note that n claims have come back. More may be made if handlers were waiting
+// for them, and fewer if claims pile up. So a quick handler gets large batches, and a slow
+// one leaves few claims behind if the process dies.
+func (m *leaseMode) claimed(n int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch waiting := len(m.runs.ready); {
+	case waiting == 0 && m.runs.busy < m.runs.Workers && len(m.claims.ready) > 0:
+		m.mostAhead = min(m.mostAhead+n, max(m.MaxInFlight, m.Concurrency))
+	case waiting > m.Concurrency:
+		m.mostAhead = max(m.mostAhead-n, m.Concurrency)
+	}
+	m.claiming -= n
+}
+
+func (m *leaseMode) claim(w *Worker) {
+	m.send(nil, w.Jobs)
+	for _, j := range w.Jobs {
+		if refusal, acquired := j.lease.Claimed(m.Working); !acquired {
+			j.lease = nil
+			m.Apply(j, refusal)
+		}
+	}
+	m.claimed(len(w.Jobs))
+}
+
+// send ends the attempts of some jobs, and starts those of others, in one round trip.
+func (m *leaseMode) send(ending, starting []*Job) {
+	changes := make([]*keys.Change, 0, len(ending)+len(starting))
+	for _, j := range ending {
+		if !j.lease.Ran() {
+			j.lease.Fail(attempt.Failure{Err: attempt.ErrNotStarted})
+		}
+		changes = append(changes, j.lease.Change)
+	}
+	for _, j := range starting {
+		j.lease = attempt.NewLease(m.Store, j.Message.Request())
+		changes = append(changes, j.lease.Change)
+	}
+	m.Store.Send(m.Working, changes...)
+}
+
+func (m *leaseMode) run(w *Worker) {
+	j, alone := w.Jobs[0], false
 	defer func() {
-		if r.alone {
+		if alone { // until its outcome is stored
+			m.send(w.Jobs, nil)
+			m.finishLease(j)
 			m.Gate.leaveAlone()
 		}
 	}()
-	for {
-		j := w.Jobs[0]
-		out := lease.Try(m.Working, j.Message.Request(), &j.excuses, run)
-		if m.Apply(j, out); out.Kind != attempt.Done || len(w.Jobs) == 1 {
-			return
+	j.lease.Run(m.Working, func(ctx context.Context, answer *keys.Answer) (_ []byte, err error) {
+		claim := answer.Claim
+		if isSuspect(claim) {
+			if alone, err = m.enterAlone(j, claim); err != nil {
+				return nil, err
+			}
+		} else if m.Gate.Enter(j.Stopping(), 1) {
+			defer m.Gate.Leave(1)
+		} else {
+			return nil, attempt.ErrNotStarted
 		}
-		m.mu.Lock()
-		m.putBack(j)
-		w.Jobs = append(w.Jobs[:0], w.Jobs[1])
-		m.dispatch()
-		m.mu.Unlock()
-	}
+		if claim.Err() != nil {
+			return nil, attempt.ErrNotStarted
+		}
+		try := j.Try(claim.ID(), answer)
+		try.Fence = claim.Fence()
+		return nil, m.Invoke(ctx, func(ctx context.Context) error { return m.handle(ctx, try) }, j)
+	})
 }
 
-// takeNext takes the head that has waited longest, or else the job behind the present one.
-func (r *leaseRun) takeNext() (keys.Request, bool) {
-	q, l := r.leaseMode.queue, r.Jobs[0].lane
-	r.mu.Lock()
-	r.adapt()
-	if !r.alone && q.busy <= q.Workers {
-		if len(q.ready) > 0 {
-			r.Jobs = append(r.Jobs, r.take(q, r.Jobs[1:])...)
-		} else if !r.Jobs[0].Stopped() && r.canFollow(l, q) {
-			r.Jobs = append(r.Jobs, l.jobs[l.taken])
-			l.taken++
+// end commits or releases the jobs' keys. The claim for the job behind each travels in the
+// same round trip, which doubles the speed of a busy lane.
+func (m *leaseMode) end(w *Worker) {
+	ending := w.Jobs
+	behind := m.takeFollowers(w)
+	followers := w.Jobs[len(ending):]
+	m.send(ending, followers)
+	for _, j := range ending {
+		if j.lease.Change.Failed() {
+			j.endFailed = true // It waits for the store by itself, as a chore.
+		} else {
+			m.finishLease(j)
 		}
 	}
-	r.mu.Unlock()
-	if len(r.Jobs) == 1 {
-		return keys.Request{}, false
-	}
-	return r.Jobs[1].Message.Request(), true
-}
-
-// adapt adds a worker while slots go unused and removes one while claims pile up. So a quick
-// handler gets large batches, and a slow one leaves few claims behind if the process dies.
-func (m *leaseMode) adapt() {
-	switch q, waiting := m.queue, int(m.Gate.waiting.Load()); {
-	case waiting == 0 && len(q.ready) > 0 && q.Workers < m.MaxInFlight:
-		q.Workers++
-	case waiting > m.Concurrency && q.Workers > 2*m.Concurrency:
-		q.Workers--
-	}
-}
-
-// run is the work of an attempt.
-func (r *leaseRun) run(ctx context.Context, answer *keys.Answer) ([]byte, error) {
-	j, claim := r.Jobs[0], answer.Claim
-	if abandoned, _ := keys.Abandoned(claim); abandoned >= aloneAfter {
-		if err := r.enterAlone(j, claim); err != nil {
-			return nil, err
+	for i, j := range followers {
+		refusal, acquired := j.lease.Claimed(m.Working)
+		switch {
+		case acquired && behind[i].finished:
+			continue
+		case acquired: // Claims are for heads.
+			m.send([]*Job{j}, nil)
+			j.lease.Finish(m.Working, &j.excuses)
+		case refusal.Kind == attempt.Duplicate:
+			m.Apply(j, refusal)
 		}
-	} else if r.Gate.Enter(j.Stopping(), 1) {
-		defer r.Gate.Leave(1)
-	} else {
-		return nil, attempt.ErrNotStarted
+		j.lease = nil
 	}
-	if claim.Err() != nil {
-		return nil, attempt.ErrNotStarted
-	}
-	try := j.Try(claim.ID(), answer)
-	try.Fence = claim.Fence()
-	return nil, r.Invoke(ctx, func(ctx context.Context) error { return r.handle(ctx, try) }, j)
+	m.claimed(len(followers))
 }
 
-// enterAlone is for a key that may have killed the process before. Nothing else runs from
-// before its record says so until its outcome is stored, so a claim that is abandoned with
-// that mark has only itself to blame.
-func (r *leaseRun) enterAlone(j *Job, claim *keys.Claim) error {
-	if total, alone := keys.Abandoned(claim); alone >= crashLoopAfter {
-		return retry.Permanent(fmt.Errorf("%w %d times while it held this key, %d of them with no other handler running", errCrashLoop, total, alone))
+// takeFollowers adds the job behind each of the worker's that has succeeded, unless other
+// lanes have waited longer for a claim. It returns the job that each is behind.
+func (m *leaseMode) takeFollowers(w *Worker) (behind []*Job) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	room := m.room() - len(m.claims.ready)
+	for _, j := range w.Jobs {
+		if l := j.lane; room > 0 && j.lease.Succeeded() && !j.Stopped() && m.canFollow(l, m.claims) {
+			w.Jobs = append(w.Jobs, l.jobs[l.taken])
+			behind = append(behind, j)
+			l.taken, m.claiming, room = l.taken+1, m.claiming+1, room-1
+		}
 	}
-	// Waiting holds back every new handler, so one that never returns must not be waited for.
-	patience, cancel := context.WithTimeout(j.Stopping(), r.Timeout)
-	defer cancel()
-	if r.alone = r.Gate.enterAlone(patience); !r.alone {
-		j.delay()
-		j.wait = min(r.Timeout, time.Hour) << min(j.delays, 5)
-		r.Logger.Warn("semel: a key that may have killed the process has to run alone, but other handlers are not returning",
-			"position", j.Message.String(), "again_in", j.wait)
-		return attempt.ErrNotStarted
-	}
-	if r.Store.MarkAlone(r.Working, claim) != nil {
-		j.delay()
-		return attempt.ErrNotStarted
-	}
-	return nil
+	return behind
+}
+
+func (e *Engine) finishLease(j *Job) {
+	out := j.lease.Finish(e.Working, &j.excuses)
+	j.lease, j.endFailed = nil, false
+	e.Apply(j, out)
 }

@@ -15,6 +15,12 @@ type Queue struct {
 	// it has an outcome for; the others are simply queued again.
 	Work func(w *Worker)
 
+	// headsOnly takes one job from each lane.
+	headsOnly bool
+	// room, if set, limits the jobs that are taken, and taken counts them.
+	room  func() int
+	taken *int
+
 	ready []*lane
 	busy  int
 }
@@ -34,7 +40,7 @@ func (e *Engine) Resize(q *Queue, workers, batch int) {
 }
 
 func (e *Engine) queueFor(j *Job) *Queue {
-	if j.Letter != nil || j.Unconfirmed != nil {
+	if j.Letter != nil || j.Unconfirmed != nil || j.endFailed {
 		return e.chores
 	}
 	return j.Mode.QueueFor(j)
@@ -42,27 +48,37 @@ func (e *Engine) queueFor(j *Job) *Queue {
 
 // dispatch starts a worker for all that may start. The caller holds the mutex.
 func (e *Engine) dispatch() {
-	for _, q := range e.queues {
-		for len(q.ready) > 0 && q.busy < q.Workers {
-			jobs := e.take(q, nil)
-			if len(jobs) == 0 {
-				break
+	for again := true; again; {
+		again = false // Taking from one queue may move lanes to another, or make room in it.
+		for _, q := range e.queues {
+			for waiting := len(q.ready); waiting > 0 && q.busy < q.Workers; waiting = len(q.ready) {
+				if jobs := e.take(q, nil); len(jobs) > 0 {
+					q.busy++
+					e.workers.Go((&Worker{Jobs: jobs, engine: e, queue: q}).run)
+				}
+				if len(q.ready) == waiting {
+					break
+				}
+				again = true
 			}
-			q.busy++
-			e.workers.Go((&Worker{Jobs: jobs, engine: e, queue: q}).run)
 		}
 	}
 }
 
 // take fills jobs from the lanes that have waited longest. The caller holds the mutex.
 func (e *Engine) take(q *Queue, jobs []*Job) []*Job {
-	for len(jobs) < q.Batch && len(q.ready) > 0 {
+	room := q.Batch
+	if q.room != nil {
+		room = min(room, q.room())
+		defer func() { *q.taken += len(jobs) }()
+	}
+	for len(jobs) < room && len(q.ready) > 0 {
 		l := q.ready[0]
-		if q.ready[0], q.ready = nil, q.ready[1:]; l.jobs[0].Stopped() {
+		if q.ready[0], q.ready = nil, q.ready[1:]; l.jobs[0].droppable() || e.queueFor(l.jobs[0]) != q {
 			e.schedule(l)
 			continue
 		}
-		for len(jobs) < q.Batch && (l.taken == 0 || e.canFollow(l, q)) {
+		for len(jobs) < room && (l.taken == 0 || !q.headsOnly && e.canFollow(l, q)) {
 			jobs = append(jobs, l.jobs[l.taken])
 			l.taken++
 		}

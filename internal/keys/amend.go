@@ -52,13 +52,10 @@ func (s *Store) Mark(ctx context.Context, reqs ...Request) ([]Answer, error) {
 
 // Rewrite replaces the result under the request's key by what change makes of it.
 func (s *Store) Rewrite(ctx context.Context, req Request, change func(old []byte) []byte) error {
-	t, err := s.newTransition(&req, func(t *transition) bool {
+	t := s.newTransition(&req, func(t *transition) bool {
 		t.writing = record{state: StateDone, scope: t.claim.scope, detail: change(t.seen.detail)}
 		return true
 	})
-	if err != nil {
-		return err
-	}
 	apply(ctx, s.swaps, t)
 	return t.err
 }

@@ -115,22 +115,24 @@ func (c *Claim) loseLocked() {
 	c.store.options.Observer.Observe(observe.Event{Kind: observe.LeaseLost, Count: 1})
 }
 
-// change sets up a rule for the claim's record, as it was last written.
-func (c *Claim) change(rule rule, detail []byte) *transition {
+// change makes t a rule for the claim's record, as that was last written.
+func (c *Claim) change(t *transition, rule rule, detail []byte) *transition {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return &transition{claim: c, rule: rule, detail: detail, seen: view{revision: c.revision, record: record{
+	t.claim, t.rule, t.detail = c, rule, detail
+	t.seen = view{revision: c.revision, record: record{
 		state: StateClaimed, alone: c.alone, fence: c.fence, holder: c.holder, lease: c.lease,
 		fingerprint: c.fingerprint, history: c.history, scope: c.scope, detail: c.store.instance,
-	}}}
+	}}
+	return t
 }
 
 // end is change for a commit or a release.
-func (c *Claim) end(rule rule, detail []byte) *transition {
+func (c *Claim) end(t *transition, rule rule, detail []byte) {
 	c.mu.Lock()
 	c.ending = true
 	c.mu.Unlock()
-	return c.change(rule, detail)
+	c.change(t, rule, detail)
 }
 
 // extended takes in the outcome of a renewal, and reports whether the claim is

@@ -70,7 +70,7 @@ func (r *renewer) due() (due []*transition, tick time.Duration) {
 	now, tick := time.Now(), driver.Forever
 	for c := range r.claims {
 		if tick = min(tick, c.tick()); c.startRenewal(now) {
-			due = append(due, c.change(extendRule, nil))
+			due = append(due, c.change(new(transition), extendRule, nil))
 		}
 	}
 	if r.wakeAt = (time.Time{}); len(r.claims) > 0 {

@@ -75,29 +75,31 @@ func (a *Answer) Settled() bool { return a.Status == Done || a.Status == DeadLet
 // lockedWait is the Wait for a key that a transaction holds, which has no lease to read.
 const lockedWait = time.Second
 
-// newTransition checks req, and sets up a rule for its key, which it doesn't hold yet.
-func (s *Store) newTransition(req *Request, rule rule) (*transition, error) {
+// newTransition sets up a rule for req's key, which it doesn't hold yet. For a request that
+// makes no sense, the transition has an error from the start and no rule.
+func (s *Store) newTransition(req *Request, rule rule) *transition {
 	c := &Claim{
 		store: s, holder: newToken(), scope: req.Scope.bounded(), fingerprint: req.Fingerprint, delivery: req.Delivery,
 		lease: cmp.Or(req.Lease, s.options.Lease), retention: cmp.Or(req.Retention, s.options.Retention),
 	}
-	switch {
+	switch c.id = c.scope.hash(req.Key); {
 	case req.Key == "":
-		return nil, ErrEmptyKey
+		return &transition{claim: c, err: ErrEmptyKey}
 	case c.lease < MinLease:
-		return nil, fmt.Errorf("%w: a lease of %v is too short: use at least %v", driver.ErrUnusable, c.lease, MinLease)
+		return &transition{claim: c, err: fmt.Errorf("%w: a lease of %v is too short: use at least %v", driver.ErrUnusable, c.lease, MinLease)}
 	case c.retention < 0:
-		return nil, fmt.Errorf("%w: a retention of %v is negative: use store.Forever to keep records", driver.ErrUnusable, c.retention)
+		return &transition{claim: c, err: fmt.Errorf("%w: a retention of %v is negative: use store.Forever to keep records", driver.ErrUnusable, c.retention)}
 	}
-	c.id = c.scope.hash(req.Key)
-	return &transition{claim: c, rule: rule}, nil
+	return &transition{claim: c, rule: rule}
 }
 
 // marks sets up markRule for each request.
-func (s *Store) marks(reqs []Request) (marks []*transition, err error) {
-	marks = make([]*transition, len(reqs))
-	for i := 0; i < len(reqs) && err == nil; i++ {
-		marks[i], err = s.newTransition(&reqs[i], markRule)
+func (s *Store) marks(reqs []Request) ([]*transition, error) {
+	marks := make([]*transition, len(reqs))
+	for i := range reqs {
+		if marks[i] = s.newTransition(&reqs[i], markRule); marks[i].err != nil {
+			return nil, marks[i].err
+		}
 	}
-	return marks, err
+	return marks, nil
 }

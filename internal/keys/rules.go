@@ -82,7 +82,7 @@ func (t *transition) amend() *record {
 type rule func(t *transition) bool
 
 func claimRule(t *transition) bool {
-	if t.answer = t.seen.refusal(t.claim); t.answer.Status != 0 {
+	if t.seen.refusal(t.claim).Status != 0 {
 		return false
 	}
 	next := t.takeOver(StateClaimed)
@@ -92,7 +92,7 @@ func claimRule(t *transition) bool {
 
 // markRule goes straight to done: in a transaction, whose rollback is the release.
 func markRule(t *transition) bool {
-	if t.answer = t.seen.refusal(t.claim); t.answer.Status != 0 {
+	if t.seen.refusal(t.claim).Status != 0 {
 		return false
 	}
 	t.takeOver(StateDone)

@@ -24,9 +24,7 @@ type transition struct {
 	sent time.Time
 	// wrote reports that seen is this transition's own write.
 	wrote bool
-	// answer is the rule's reason for writing nothing, if it has one.
-	answer Answer
-	err    error
+	err   error
 
 	writing record
 }
@@ -38,6 +36,9 @@ func apply(ctx context.Context, via roundTripper, pending ...*transition) {
 	for range maxRounds {
 		now, writes, writers := time.Now(), make([]driver.Write, 0, len(pending)), make([]*transition, 0, len(pending))
 		for _, t := range pending {
+			if t.rule == nil {
+				continue
+			}
 			if t.sent, t.wrote, t.err = now, false, nil; t.rule(t) {
 				writes, writers = append(writes, t.write()), append(writers, t)
 			}
@@ -93,7 +94,7 @@ func (t *transition) outcome() (Answer, error) {
 	if t.wrote {
 		return Answer{Status: Acquired, Reclaimed: t.seen.abandoned > 0, Started: t.seen.started}, nil
 	}
-	return t.answer, t.err
+	return t.seen.refusal(t.claim), t.err
 }
 
 // newToken returns a random positive int64. The runtime seeds the generator from

@@ -59,28 +59,26 @@ func (x *Txn[T]) idleLimit() (longest time.Duration) {
 
 // claim writes the keys in ID order, so that two transactions can't deadlock on them.
 func (x *Txn[T]) claim(ctx context.Context) error {
-	sorted := slices.Clone(x.keys)
-	slices.SortStableFunc(sorted, byID)
-	firsts := slices.CompactFunc(slices.Clone(sorted), func(a, b *transition) bool { return a.claim.id == b.claim.id })
+	firsts := slices.Clone(x.keys)
+	slices.SortStableFunc(firsts, byID)
+	firsts = slices.CompactFunc(firsts, func(a, b *transition) bool { return a.claim.id == b.claim.id })
 	apply(ctx, x.tx.Swap, firsts...)
 
-	first := sorted[0]
-	for _, t := range sorted[1:] {
-		if t.claim.id != first.claim.id {
-			first = t
-			continue
-		}
-		t.answer = first.seen.refusal(t.claim)
-		if t.answer.Status == 0 || first.wrote && t.answer.Status == Mismatch {
-			t.answer = Answer{Status: Busy} // It can't be told until this transaction has ended.
-		}
-	}
 	x.Answers = make([]Answer, len(x.keys))
 	for i, t := range x.keys {
-		var err error
-		if x.Answers[i], err = t.outcome(); err != nil {
+		at, _ := slices.BinarySearchFunc(firsts, t, byID)
+		first := firsts[at]
+		answer, err := first.outcome()
+		if err != nil {
 			return err
 		}
+		if first != t {
+			answer = first.seen.refusal(t.claim)
+			if answer.Status == 0 || first.wrote && answer.Status == Mismatch {
+				answer = Answer{Status: Busy} // It can't be told until this transaction has ended.
+			}
+		}
+		x.Answers[i] = answer
 	}
 	return nil
 }
