@@ -80,7 +80,7 @@ func TestContract(t *testing.T) {
 
 func pgxSubject(db *DB) storetest.TxSubject[pgx.Tx] {
 	return storetest.TxSubject[pgx.Tx]{
-		Driver: db.driver, TxDriver: pgxDriver{driver: db.driver},
+		Driver: db.driver, TxDriver: pgxDriver{db.driver, true},
 		Begin:    db.Pool().Begin,
 		Commit:   func(ctx context.Context, tx pgx.Tx) error { return tx.Commit(ctx) },
 		Rollback: func(ctx context.Context, tx pgx.Tx) error { return tx.Rollback(ctx) },

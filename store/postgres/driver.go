@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"iter"
@@ -13,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 const (
@@ -20,7 +20,6 @@ const (
 	privateConnections = 9
 	// swapTries bounds how often a swap sets locked rows aside and starts over.
 	swapTries = 4
-	scanPage  = 256
 )
 
 // driver is the store.Driver.
@@ -108,7 +107,6 @@ func (d *driver) Swap(ctx context.Context, writes []store.Write) ([]store.Swappe
 	var locked []store.ID
 	for try := 1; ; try++ {
 		s := newSwap(d, writes)
-		defer s.recycle()
 		for _, id := range locked {
 			s.outcomes[s.index(id)] = store.Swapped{Err: store.ErrLocked}
 		}
@@ -163,35 +161,14 @@ func (d *driver) Read(ctx context.Context, ids []store.ID) ([]store.Entry, error
 }
 
 func (d *driver) Scan(ctx context.Context, prefix []byte) iter.Seq2[store.Entry, error] {
-	return func(yield func(store.Entry, error) bool) {
-		from, to := store.ID{}, store.ID(bytes.Repeat([]byte{0xff}, len(store.ID{})))
-		copy(from[:], prefix)
-		copy(to[:], prefix)
-		for {
-			var page []store.Entry
-			err := d.run(ctx, call{sql: d.sql.scan, arguments: []argument{idArgument(from), idArgument(to)}, row: func(row [][]byte) {
-				entry := decodeEntry(row)
-				entry.Due = row[5][0] != 0
-				page = append(page, entry)
-			}})
-			if err != nil {
-				yield(store.Entry{}, explain(err))
-				return
-			}
-			more := len(page) == scanPage
-			if more { // the last entry opens the next page
-				from, page = page[scanPage-1].ID, page[:scanPage-1]
-			}
-			for _, entry := range page {
-				if !yield(entry, nil) {
-					return
-				}
-			}
-			if !more {
-				return
-			}
-		}
-	}
+	return sqlstore.Scan(prefix, func(from, to store.ID) (page []store.Entry, err error) {
+		err = d.run(ctx, call{sql: d.sql.scan, arguments: []argument{idArgument(from), idArgument(to)}, row: func(row [][]byte) {
+			entry := decodeEntry(row)
+			entry.Due = row[5][0] != 0
+			page = append(page, entry)
+		}})
+		return page, explain(err)
+	})
 }
 
 func (d *driver) Delete(ctx context.Context, id store.ID, revision store.Revision) error {

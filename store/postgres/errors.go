@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 const (
@@ -22,7 +23,6 @@ const (
 	codeNotPermitted    = "42501"
 	codeDiskFull        = "53100"
 	codeTooManyClients  = "53300"
-	codeCancelled       = "57014"
 	codeLockTimeout     = "55P03"
 )
 
@@ -30,10 +30,6 @@ var (
 	errConnectionLost = errors.New("postgres: the connection was lost")
 	errCommitUnclear  = errors.New("postgres: the commit may or may not have landed")
 	errReadOnly       = errors.New("postgres: the server is a standby, or default_transaction_read_only is on; connect to the primary")
-
-	errRowsOpen = fmt.Errorf("%w: it left rows or batch results open; close them before returning", store.ErrTxSpoiled)
-	errAborted  = fmt.Errorf("%w: a statement failed and it carried on; return the error, or use a savepoint", store.ErrTxSpoiled)
-	errEnded    = fmt.Errorf("%w: it committed or rolled back by itself; return nil or an error instead", store.ErrTxSpoiled)
 )
 
 // cures are for the refusals that no retry gets past, by SQLSTATE.
@@ -75,13 +71,13 @@ func explainWrite(err error) error {
 	return explain(err)
 }
 
-// spoiledBy names the handler's misdeed, if that is why one of our statements failed.
+// spoiledBy names the handler's mistake, if that is why one of our statements failed.
 func spoiledBy(err error) error {
 	switch sqlState(err) {
 	case codeNoSuchCursor:
-		return errEnded
+		return sqlstore.ErrEnded
 	case codeAborted:
-		return errAborted
+		return sqlstore.ErrAborted
 	}
 	return err
 }

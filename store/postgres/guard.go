@@ -15,13 +15,13 @@ func newGuard(name string) guard {
 	}
 }
 
-// witness is a setting that means nothing to a transaction once it has begun, and whose changes
+// txMarker is a setting that means nothing to a transaction once it has begun, and whose changes
 // the server reports. While it stays as we set it, the transaction is the same and needs no probe.
-const witness = "default_transaction_read_only"
+const txMarker = "default_transaction_read_only"
 
 var (
 	commitGuard      = newGuard("semel_guard")
-	raiseCommitGuard = []call{{sql: commitGuard.raise}, {sql: "set local " + witness + " = on"}}
+	raiseCommitGuard = []call{{sql: commitGuard.raise}, {sql: "set local " + txMarker + " = on"}}
 )
 
 // staysInTransaction reports whether sql is plainly one query or change of rows, which can't end

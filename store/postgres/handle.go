@@ -8,24 +8,26 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 // A handle is the pgx.Tx that handlers get, or a savepoint that one has made in it.
 // It runs nothing outside the transaction.
 type handle struct {
-	*lent
+	*txConn
 	// savepoint is empty for the transaction itself.
 	savepoint string
 	finished  bool
-	// rider is set for a handler that runs beside others.
-	rider *rider
+	// refuse, if set, answers every call.
+	refuse func() error
 }
 
-// lent is a connection for as long as handlers may use it.
-type lent struct {
+// A txConn is a transaction's connection, with what its handlers have done on it.
+type txConn struct {
 	pipeline
-	// returned is atomic for the sake of a goroutine that outlives its handler.
-	returned atomic.Bool
+	// closed is atomic for the sake of a goroutine that outlives its handler.
+	closed atomic.Bool
 	// guarded is set once the server refuses a commit.
 	guarded bool
 	// reconfigured is set once a handler's SQL has changed a setting.
@@ -36,54 +38,44 @@ type lent struct {
 	savepoints int
 	// plain is pgx's own view of the transaction, which large objects need.
 	plain pgx.Tx
-
-	// convoy is nil until handlers run side by side.
-	convoy *convoy
-	// uses counts a handler's calls, and fitting those that a convoy would have taken.
-	uses, fitting int
+	// calls counts a handler's calls, and batchableCalls those that could run side by side.
+	calls, batchableCalls int
 }
 
-func (d *driver) lend(conn *pgx.Conn) *handle {
-	session := pipeline{conn}
-	return &handle{lent: &lent{pipeline: session, sharing: sharing{driver: d, session: session, readsSQL: true}}}
-}
-
-func (l *lent) check() (sure bool, err error) {
-	if l.convoy != nil && l.convoy.broken != nil {
-		return true, l.convoy.broken
-	}
-	sure, err = l.pipeline.check()
-	return sure || !l.guarded, cmp.Or(l.spoiled, err)
+func (c *txConn) check() (sure bool, err error) {
+	sure, err = c.pipeline.check()
+	return sure || !c.guarded, cmp.Or(c.spoiled, err)
 }
 
 // guard puts the guard in place. It costs as much as an insert, so it waits until it is needed.
-func (l *lent) guard(ctx context.Context) error {
-	if l.guarded {
+func (c *txConn) guard(ctx context.Context) error {
+	if c.guarded {
 		return nil
 	}
-	err := l.run(ctx, raiseCommitGuard...)
-	l.guarded = err == nil
-	l.sharing.watch(ctx) // What can end a transaction can also change it unseen.
+	err := c.run(ctx, raiseCommitGuard...)
+	c.guarded = err == nil
+	c.sharing.watch(ctx) // What can end a transaction can also change it unseen.
 	return err
 }
 
-func (l *lent) takeBack(ctx context.Context) {
-	l.returned.Store(true)
-	if l.plain != nil {
-		_ = l.plain.Commit(ctx) // sends nothing but a comment
+// close makes the handlers' later calls fail.
+func (c *txConn) close(ctx context.Context) {
+	c.closed.Store(true)
+	if c.plain != nil {
+		_ = c.plain.Commit(ctx) // sends nothing but a comment
 	}
 }
 
 func (h *handle) usable() error {
 	switch {
-	case h.returned.Load() || h.finished:
+	case h.closed.Load() || h.finished:
 		return pgx.ErrTxClosed
-	case h.rider != nil:
-		return h.rider.convoy.breakUp()
+	case h.refuse != nil:
+		return h.refuse()
 	case h.conn.PgConn().TxStatus() == 'I':
-		return errEnded
+		return sqlstore.ErrEnded
 	}
-	h.uses++
+	h.calls++
 	return nil
 }
 
@@ -106,7 +98,7 @@ func (h *handle) Begin(ctx context.Context) (pgx.Tx, error) {
 		return nil, err
 	}
 	h.savepoints++
-	nested := &handle{lent: h.lent, savepoint: fmt.Sprint("semel_nested_", h.savepoints)}
+	nested := &handle{txConn: h.txConn, savepoint: fmt.Sprint("semel_nested_", h.savepoints)}
 	if _, err := h.Exec(ctx, "savepoint "+nested.savepoint); err != nil {
 		return nil, err
 	}
@@ -122,8 +114,8 @@ func (h *handle) finish(ctx context.Context, command string) error {
 		return err
 	}
 	if h.savepoint == "" {
-		h.spoiled = errEnded
-		return errEnded
+		h.spoiled = sqlstore.ErrEnded
+		return sqlstore.ErrEnded
 	}
 	_, err := h.Exec(ctx, command+h.savepoint)
 	h.finished = true
@@ -131,14 +123,11 @@ func (h *handle) finish(ctx context.Context, command string) error {
 }
 
 func (h *handle) Exec(ctx context.Context, sql string, arguments ...any) (pgconn.CommandTag, error) {
-	if h.rider != nil && !h.returned.Load() {
-		return h.rider.exec(ctx, sql, arguments)
-	}
 	if err := h.admit(ctx, sql); err != nil {
 		return pgconn.CommandTag{}, err
 	}
-	if fitsConvoy(sql, arguments) {
-		h.fitting++
+	if batchable(sql, arguments) {
+		h.batchableCalls++
 	}
 	return h.conn.Exec(ctx, sql, arguments...)
 }
@@ -201,9 +190,6 @@ func (h *handle) LargeObjects() pgx.LargeObjects {
 // Conn gives away a connection on which anything may be run, so the guard goes up first. While
 // rows are open it can't, and a caller that wants to run something has to close those first.
 func (h *handle) Conn() *pgx.Conn {
-	if h.rider != nil && !h.returned.Load() {
-		h.rider.stepAside()
-	}
 	if h.usable() == nil && !h.guarded && !h.conn.PgConn().IsBusy() {
 		ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 		defer cancel()

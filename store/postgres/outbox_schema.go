@@ -7,12 +7,13 @@ import (
 	"fmt"
 
 	"github.com/semel-go/semel/internal/outboxdb"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 //go:embed migrations/outbox_1_events.sql
 var createEvents string
 
-var outboxFormat = format{"semel outbox, version ", []string{createEvents}}
+var outboxFormat = sqlstore.Format{Mark: "semel outbox, version ", Migrations: []string{createEvents}}
 
 // OutboxMigrationSQL is [MigrationSQL] for the outbox beside the keys. Name is its Options.Table,
 // or empty for the default.
@@ -40,7 +41,7 @@ func (t table) outbox(name string) (table, error) {
 func (d *driver) openOutbox(ctx context.Context, name string, inspect bool) (*outboxTable, error) {
 	t, err := d.table.outbox(name)
 	if err == nil {
-		t, err = d.migrateTable(ctx, t, outboxFormat, inspect)
+		t, err = d.migrate(ctx, t, outboxFormat, inspect)
 	}
 	if err != nil {
 		return nil, err

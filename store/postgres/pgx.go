@@ -12,14 +12,12 @@ import (
 // pgxDriver is the store.TxDriver for pgx.Tx.
 type pgxDriver struct {
 	*driver
-	convoys bool
+	canBatch bool
 }
 
-// A pgxTx is a transaction on a connection from the pool.
-type pgxTx struct {
-	transaction[pgx.Tx]
-	driver pgxDriver
-	lent   *lent
+func (d pgxDriver) transaction(conn *pgx.Conn) (*transaction[pgx.Tx], *txConn) {
+	c := &txConn{pipeline: pipeline{conn}, sharing: sharing{driver: d.driver, session: pipeline{conn}, readsSQL: true}}
+	return &transaction[pgx.Tx]{driver: d.driver, session: c, handle: &handle{txConn: c}, role: d.role, sharing: &c.sharing}, c
 }
 
 func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.DriverTx[pgx.Tx], error) {
@@ -27,60 +25,41 @@ func (d pgxDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 	if err != nil {
 		return nil, explain(err)
 	}
-	conn := pooled.Conn()
-	h := d.lend(conn)
-
-	begin := "begin"
+	t, c := d.transaction(pooled.Conn())
+	t.before, t.idleLimit = []call{{sql: "begin"}}, idleLimit
 	if d.options.Isolation != "" {
-		begin += " isolation level " + string(d.options.Isolation)
+		t.before[0].sql += " isolation level " + string(d.options.Isolation)
 	}
-	return &pgxTx{driver: d, lent: h.lent, transaction: transaction[pgx.Tx]{
-		driver: d.driver, session: h, handle: h, role: d.role, sharing: &h.sharing, before: begin, idleLimit: idleLimit,
-		commit: func(ctx context.Context) (primary, error) {
-			if _, err := h.check(); err != nil {
-				return "", err
-			}
-			statements := "commit"
-			if h.guarded || h.reconfigured {
-				statements = "select " + keepCommitDurable + "; commit"
-			}
-			if h.guarded {
-				statements = commitGuard.lift + "; " + statements
-			}
-			return "", commitOn(ctx, conn.PgConn(), statements)
-		},
-		end: func(ctx context.Context, _ bool) {
-			h.takeBack(ctx)
-			rollBack(ctx, conn)
-			pooled.Release()
-		},
-	}}, nil
-}
-
-// Pipelinable and Pipelined make it a store.PipelinedTx, for handlers that make one Exec.
-func (t *pgxTx) Pipelinable() bool {
-	l := t.lent
-	fits := t.driver.convoys && l.uses <= 1 && l.uses == l.fitting
-	l.uses, l.fitting = 0, 0
-	return fits
-}
-
-func (t *pgxTx) Pipelined() (tx pgx.Tx, done func()) {
-	if t.lent.convoy == nil {
-		t.lent.convoy = newConvoy(t.lent.conn, t.sharing)
+	t.Undo = func(ctx context.Context) {
+		c.close(ctx)
+		rollBack(ctx, c.conn)
+		pooled.Release()
 	}
-	r := &rider{convoy: t.lent.convoy}
-	return &handle{lent: t.lent, rider: r}, r.leave
+	t.TryCommit = func(ctx context.Context) error {
+		if _, err := c.check(); err != nil {
+			return commitFailure(err)
+		}
+		statements := "commit"
+		if c.guarded || c.reconfigured {
+			statements = "select " + keepCommitDurable + "; commit"
+		}
+		if c.guarded {
+			statements = commitGuard.lift + "; " + statements
+		}
+		if err := commitOn(ctx, c.conn.PgConn(), statements); err != nil {
+			return commitFailure(err)
+		}
+		c.close(ctx)
+		pooled.Release()
+		return nil
+	}
+	return &pgxTx{transaction: t, conn: c, canBatch: d.canBatch}, nil
 }
 
 func (d pgxDriver) Join(ctx context.Context, tx pgx.Tx) (store.DriverTx[pgx.Tx], error) {
-	h := d.lend(tx.Conn())
-	h.guarded = true
-	t := &transaction[pgx.Tx]{
-		driver: d.driver, session: h, handle: h, role: d.role, sharing: &h.sharing,
-		end: func(ctx context.Context, _ bool) { h.takeBack(ctx) },
-	}
-	return join(ctx, t, func(ctx context.Context, statements string) error {
+	t, c := d.transaction(tx.Conn())
+	c.guarded = true
+	return join(ctx, t, c.close, func(ctx context.Context, statements string) error {
 		_, err := tx.Exec(ctx, statements)
 		return err
 	})

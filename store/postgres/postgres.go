@@ -145,7 +145,7 @@ func start(ctx context.Context, config *pgxpool.Config, opts []Options, share fu
 		return nil, explain(err)
 	}
 	if err = share(d); err == nil {
-		d.table, err = d.migrate(ctx, options.Inspect)
+		d.table, err = d.migrate(ctx, d.table, recordsFormat, options.Inspect)
 	}
 	if err == nil {
 		err = explain(d.private.QueryRow(ctx, selectRole).Scan(&d.role))
@@ -155,7 +155,7 @@ func start(ctx context.Context, config *pgxpool.Config, opts []Options, share fu
 	}
 	d.sql = newStatements(d.table.String())
 
-	transactions := pgxDriver{driver: d, convoys: convoysSuit(config.ConnConfig)}
+	transactions := pgxDriver{driver: d, canBatch: canBatch(config.ConnConfig)}
 	db := &DB{TxStore: store.NewTx(store.New(d, options.Store), transactions), driver: d}
 	if !options.Inspect {
 		if err := db.Verify(ctx); err != nil {

@@ -12,20 +12,14 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 //go:embed migrations/1_records.sql
 var createRecords string
 
-// A format is one of the kinds of table that semel keeps.
-type format struct {
-	// mark starts the table's comment, which says that it is ours, and its version.
-	mark string
-	// migrations[n] takes the table from version n to the next. A released one never changes.
-	migrations []string
-}
-
-var recordsFormat = format{"semel records, version ", []string{createRecords}}
+// A format's Mark starts the table's comment, and its version follows.
+var recordsFormat = sqlstore.Format{Mark: "semel records, version ", Migrations: []string{createRecords}}
 
 const (
 	// migrationLock is an advisory lock: "semel" in ASCII.
@@ -58,14 +52,9 @@ func (t table) validate() error {
 }
 
 // migrationSQL returns the steps after that version.
-func (t table) migrationSQL(f format, version int) string {
+func (t table) migrationSQL(f sqlstore.Format, version int) string {
 	names := strings.NewReplacer("{table}", t.String(), "{releases}", t.releases().String())
-	var steps []string
-	for ; version < len(f.migrations); version++ {
-		steps = append(steps, names.Replace(f.migrations[version]),
-			fmt.Sprintf("comment on table %v is '%s%d';\n", t, f.mark, version+1))
-	}
-	return strings.Join(steps, "\n")
+	return names.Replace(f.SQL(version, "comment on table {table} is '"+f.Mark+"{version}';\n"))
 }
 
 // MigrationSQL returns the SQL that creates the table, for those who run their own migrations.
@@ -78,7 +67,7 @@ func MigrationSQL(opts ...Options) (string, error) {
 	return options.table().creationSQL(recordsFormat), nil
 }
 
-func (t table) creationSQL(f format) string {
+func (t table) creationSQL(f sqlstore.Format) string {
 	if t.schema == "" {
 		return t.migrationSQL(f, 0)
 	}
@@ -106,7 +95,7 @@ type querier interface {
 }
 
 // locate reads the catalog's tables and not its caches, which may lag behind a rival's migration.
-func (t table) locate(ctx context.Context, db querier, f format) (installed, error) {
+func (t table) locate(ctx context.Context, db querier, f sqlstore.Format) (installed, error) {
 	const query = `
 		with path as (select case when $1 = '' then current_schemas(false)::text[] else array[$1] end as schemas)
 		select current_setting('server_version_num')::int / 10000, coalesce(n.nspname::text, $1),
@@ -133,32 +122,22 @@ func (t table) locate(ctx context.Context, db querier, f format) (installed, err
 		return found, nil
 	}
 
-	number, marked := strings.CutPrefix(comment, f.mark)
+	number, marked := strings.CutPrefix(comment, f.Mark)
 	if found.version, err = strconv.Atoi(number); !marked || err != nil || found.version < 1 {
-		return found, fmt.Errorf("%w: postgres: %v exists and is not semel's, whose comment is %q; choose another Options.Table",
-			store.ErrUnusable, found.table, f.mark+strconv.Itoa(len(f.migrations)))
-	}
-	if found.version > len(f.migrations) {
-		return found, fmt.Errorf("%w: %v is at version %d, and this release knows %d",
-			store.ErrNewerFormat, found.table, found.version, len(f.migrations))
+		found.version = sqlstore.Foreign
 	}
 	return found, nil
 }
 
-func (d *driver) migrate(ctx context.Context, inspect bool) (table, error) {
-	return d.migrateTable(ctx, d.table, recordsFormat, inspect)
-}
-
-// migrateTable brings the table up to date, and returns its full name. That way a handler's own
+// migrate brings the table up to date, and returns its full name. That way a handler's own
 // search path can't send a key elsewhere.
-func (d *driver) migrateTable(ctx context.Context, t table, f format, inspect bool) (table, error) {
+func (d *driver) migrate(ctx context.Context, t table, f sqlstore.Format, inspect bool) (table, error) {
 	found, err := t.locate(ctx, d.private, f)
-	if err != nil || found.version == len(f.migrations) {
-		return found.table, err
+	if err != nil {
+		return t, err
 	}
-	if inspect {
-		return found.table, fmt.Errorf("%w: postgres: %v is missing or out of date; correct its name, or run `semel migrate`",
-			store.ErrUnusable, found.table)
+	if outdated, err := f.Outdated(found.table, found.version, inspect); !outdated {
+		return found.table, err
 	}
 
 	err = pgx.BeginTxFunc(ctx, d.private, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
@@ -166,6 +145,9 @@ func (d *driver) migrateTable(ctx context.Context, t table, f format, inspect bo
 			return err
 		}
 		if found, err = t.locate(ctx, tx, f); err != nil {
+			return err
+		}
+		if outdated, err := f.Outdated(found.table, found.version, false); !outdated {
 			return err
 		}
 		steps := found.table.migrationSQL(f, found.version)

@@ -6,23 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
-
-const mostArguments = 5
 
 // A call is one statement to run.
 type call struct {
 	sql       string
 	arguments []argument
-	// timed has the statement cancelled after rivalWait. It needs a direct session.
-	timed bool
 	// setsRole marks a call without which the ones after it may not even be prepared.
 	setsRole bool
 	// row, if set, gets each row in binary, valid until it returns.
@@ -38,8 +33,6 @@ type session interface {
 	// check sends nothing. It fails if the transaction is known to be spoiled or lost, and is
 	// sure if it is known to be the one that we began.
 	check() (sure bool, err error)
-	// direct reports whether the session is a pipeline with no pooler in it.
-	direct(ctx context.Context) (bool, error)
 }
 
 // A pipeline is a session that sends all its calls in one round trip.
@@ -49,7 +42,7 @@ var allBinary = []int16{pgtype.BinaryFormatCode}
 
 func (p pipeline) run(ctx context.Context, calls ...call) error {
 	if p.conn.PgConn().IsBusy() {
-		return errRowsOpen
+		return sqlstore.ErrRowsOpen
 	}
 	err := p.send(ctx, calls)
 	if code := sqlState(err); code == codeNoSuchStatement || code == codeReadOnly {
@@ -69,13 +62,11 @@ func (p pipeline) send(ctx context.Context, calls []call) error {
 	}
 
 	var batch pgconn.Batch
-	var space [mostArguments][]byte
-	timed, state := false, stateOf(p.conn.PgConn())
-	for i := range calls {
-		c, values := &calls[i], space[:0]
-		timed = timed || c.timed
-		for _, a := range c.arguments {
-			values = append(values, a.value)
+	state := stateOf(p.conn.PgConn())
+	for i, c := range calls {
+		values := make([][]byte, len(c.arguments))
+		for n, a := range c.arguments {
+			values[n] = a.value
 		}
 		if !direct {
 			batch.ExecParams(c.sql, values, nil, allBinary, allBinary)
@@ -86,9 +77,6 @@ func (p pipeline) send(ctx context.Context, calls []call) error {
 			return err
 		}
 		state.prepared[c.sql] = true
-		if len(calls) == 1 && !timed { // A batch would grow a buffer of its own.
-			return c.read(p.conn.PgConn().ExecStatement(ctx, prepared, values, allBinary, allBinary))
-		}
 		batch.ExecStatement(prepared, values, allBinary, allBinary)
 		if rest := calls[i+1:]; c.setsRole && slices.ContainsFunc(rest, state.unprepared) {
 			if err := p.exchange(ctx, &batch, calls[:i+1]); err != nil {
@@ -97,29 +85,7 @@ func (p pipeline) send(ctx context.Context, calls []call) error {
 			return p.send(ctx, rest)
 		}
 	}
-
-	if timed {
-		return p.withinRivalWait(ctx, func() error { return p.exchange(ctx, &batch, calls) })
-	}
 	return p.exchange(ctx, &batch, calls)
-}
-
-// withinRivalWait has the server cancel exchange if it takes too long. It waits until the
-// server has taken any such request, which could otherwise hit a handler's statement.
-func (p pipeline) withinRivalWait(ctx context.Context, exchange func() error) error {
-	requested := make(chan error, 1)
-	timer := time.AfterFunc(rivalWait, func() { requested <- p.conn.PgConn().CancelRequest(ctx) })
-	err := exchange()
-	if timer.Stop() {
-		return err
-	}
-	if failure := cmp.Or(<-requested, ctx.Err()); failure != nil {
-		return cmp.Or(err, errors.Join(failure, p.conn.Close(ctx)))
-	}
-	if sqlState(err) == codeCancelled {
-		return store.ErrLocked
-	}
-	return err
 }
 
 func (p pipeline) exchange(ctx context.Context, batch *pgconn.Batch, calls []call) error {
@@ -149,13 +115,13 @@ func (p pipeline) check() (sure bool, err error) {
 	case conn.IsClosed():
 		return false, errConnectionLost
 	case conn.IsBusy():
-		return false, errRowsOpen
+		return false, sqlstore.ErrRowsOpen
 	case conn.TxStatus() == 'E':
-		return false, errAborted
+		return false, sqlstore.ErrAborted
 	case conn.TxStatus() != 'T':
-		return false, errEnded
+		return false, sqlstore.ErrEnded
 	}
-	return conn.ParameterStatus(witness) == "on", nil
+	return conn.ParameterStatus(txMarker) == "on", nil
 }
 
 // direct reports whether the connection keeps one server session to itself. Behind a pooler it doesn't,

@@ -32,6 +32,9 @@ func eachSetting(format string, settings []setting) string {
 
 const (
 	setLocally = "set_config('{name}', {value}, true)"
+	putAside   = "set_config('semel.{name}', current_setting('{name}'), true)"
+	restore    = "set_config('{name}', current_setting('semel.{name}'), true)"
+
 	selectRole = "select current_setting('role')"
 )
 
@@ -49,9 +52,12 @@ var (
 	ourSettings = slices.Concat(planSettings(rivalWait), []setting{
 		{"session_authorization", "null"}, {"role", "$1::text"}, {"search_path", "'pg_catalog'"}, {"statement_timeout", "'0'"},
 	})
-	useOurSettings = "select " + eachSetting("set_config('semel.{name}', current_setting('{name}'), true)", ourSettings) +
-		", " + eachSetting(setLocally, ourSettings)
-	restoreSettings = "select " + eachSetting("set_config('{name}', current_setting('semel.{name}'), true)", ourSettings)
+	useOurSettings  = "select " + eachSetting(putAside, ourSettings) + ", " + eachSetting(setLocally, ourSettings)
+	restoreSettings = "select " + eachSetting(restore, ourSettings)
+
+	// These are the part of that which a single insert needs.
+	limitLockWait   = eachSetting(putAside, ourSettings[:1]) + " || " + eachSetting(setLocally, ourSettings[:1])
+	restoreLockWait = eachSetting(restore, ourSettings[:1])
 )
 
 // keepCommitDurable undoes, for one transaction, the settings that would weaken its commit or hide

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 const (
@@ -68,15 +70,16 @@ func newStatements(table string) statements {
 
 		// The usual start of a transaction, at the price of one statement.
 		openingInsert: sql(`{insert} values ($1::uuid, $2::bigint,
-				case when ` + openTransaction("$5") + ` is not null then clock_timestamp() end, ` + expiry("$4::interval") + `, $3::bytea)
-			on conflict (id) do nothing`),
+				case when ` + openTransaction("$5") + ` || ` + limitLockWait + ` is not null then clock_timestamp() end,
+				` + expiry("$4::interval") + `, $3::bytea)
+			on conflict (id) do nothing returning ` + restoreLockWait),
 
 		insertBlank: sql(`{insert} values ($1::uuid, 0, now(), 'infinity', '') returning ` + serverStart),
 
 		read: sql(`select {entry} from {ids} join {table} r on {matches}`),
 
 		scan: sql(`select {entry}, r.expires <= statement_timestamp() from {table} r, lateral (select r.id) w
-			where r.id between $1::uuid and $2::uuid order by r.id limit ` + fmt.Sprint(scanPage)),
+			where r.id between $1::uuid and $2::uuid order by r.id limit ` + fmt.Sprint(sqlstore.PageSize)),
 
 		delete: sql(`delete from {table} where id = $1::uuid and revision = $2::bigint`),
 

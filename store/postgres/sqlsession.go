@@ -12,6 +12,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 // A sqlSession is the session of a *sql.Tx. Where it can reach a pgx connection underneath, it
@@ -57,14 +59,6 @@ func (s *sqlSession) check() (sure bool, err error) {
 	return sure, err
 }
 
-func (s *sqlSession) direct(ctx context.Context) (direct bool, err error) {
-	_, err = withPgx(s.conn, func(conn *pgx.Conn) error {
-		direct, err = pipeline{conn}.direct(ctx)
-		return err
-	})
-	return direct, err
-}
-
 func (s *sqlSession) exec(ctx context.Context, statements string) error {
 	_, err := s.tx.ExecContext(ctx, statements)
 	return interpret(ctx, err)
@@ -74,7 +68,7 @@ func (s *sqlSession) exec(ctx context.Context, statements string) error {
 func interpret(ctx context.Context, err error) error {
 	switch {
 	case errors.Is(err, sql.ErrTxDone):
-		return errEnded
+		return sqlstore.ErrEnded
 	case err == nil || sqlState(err) != "" || ctx.Err() != nil:
 		return err
 	}
@@ -83,7 +77,7 @@ func interpret(ctx context.Context, err error) error {
 		return fmt.Errorf("%w: %w", errConnectionLost, err)
 	}
 	// The driver itself refuses to send anything.
-	return fmt.Errorf("%w (%w)", errRowsOpen, err)
+	return fmt.Errorf("%w (%w)", sqlstore.ErrRowsOpen, err)
 }
 
 func (s *sqlSession) runAsText(ctx context.Context, c call) error {
@@ -123,13 +117,15 @@ func (s *sqlSession) runAsText(ctx context.Context, c call) error {
 	return rows.Err()
 }
 
-// A pgtype.Map is costly to make, and can't be shared.
-var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
+// A pgtype.Map is costly to make, and not safe for concurrent use.
+var (
+	types   = pgtype.NewMap()
+	typesMu sync.Mutex
+)
 
 func asText(arguments []argument) ([]any, error) {
-	types := typeMaps.Get().(*pgtype.Map)
-	defer typeMaps.Put(types)
-
+	typesMu.Lock()
+	defer typesMu.Unlock()
 	texts := make([]any, len(arguments))
 	for i, a := range arguments {
 		if a.value == nil {

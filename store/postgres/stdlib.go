@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 var isolationLevels = map[pgx.TxIsoLevel]sql.IsolationLevel{
@@ -88,36 +89,36 @@ func (d sqlDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 	if err != nil {
 		return nil, explain(err)
 	}
-	// database/sql begins, commits and rolls back under one context, which each call has to bound.
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, cancel)
-	tx, err := conn.BeginTx(life, &sql.TxOptions{Isolation: isolationLevels[d.options.Isolation]})
-	stop()
+	tx, err := sqlstore.Begin(ctx, conn.BeginTx, &sql.TxOptions{Isolation: isolationLevels[d.options.Isolation]})
 	if err != nil {
-		cancel()
 		discard(conn)
 		return nil, fmt.Errorf("%w: %w", errConnectionLost, err)
 	}
 
-	t := d.transaction(&sqlSession{tx: tx, conn: conn})
+	t := d.transaction(&sqlSession{tx: tx.Handle, conn: conn})
 	t.after, t.idleLimit = raiseCommitGuard, idleLimit
-	// database/sql passes on no warnings, so a commit can't tell whether it reached a standby.
-	t.commit = func(ctx context.Context) (unconfirmed primary, err error) {
-		defer context.AfterFunc(ctx, cancel)()
-		err = t.session.run(ctx, call{sql: commitGuard.lift},
-			call{sql: selectPrimary + ", " + keepCommitDurable, row: func(row [][]byte) { unconfirmed = primary(row[0]) }})
-		if err != nil {
-			return "", err
+	t.TryCommit = func(ctx context.Context) error {
+		var server primary
+		err := t.session.run(ctx, call{sql: commitGuard.lift},
+			call{sql: selectPrimary + ", " + keepCommitDurable, row: func(row [][]byte) { server = primary(row[0]) }})
+		if err == nil {
+			err = tx.Commit(ctx)
 		}
-		return unconfirmed, tx.Commit()
+		if err != nil {
+			return commitFailure(err)
+		}
+		_ = conn.Close() // returns it to the pool
+		// database/sql passes on no warnings, so the commit can't tell whether it reached a standby.
+		if err := d.awaitStandby(ctx, server); err != nil {
+			return fmt.Errorf("%w: %w", errCommitUnclear, err)
+		}
+		return nil
 	}
-	t.end = func(ctx context.Context, _ bool) {
-		defer cancel()
-		defer context.AfterFunc(ctx, cancel)()
-		if err := tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) {
+	t.Undo = func(ctx context.Context) {
+		if tx.Rollback(ctx) != nil {
 			discard(conn)
 		}
-		_ = conn.Close() // returns it to the pool, unless it is discarded
+		_ = conn.Close()
 	}
 	return t, nil
 }
@@ -125,7 +126,7 @@ func (d sqlDriver) Begin(ctx context.Context, idleLimit time.Duration) (store.Dr
 func (d sqlDriver) transaction(session *sqlSession) *transaction[*sql.Tx] {
 	return &transaction[*sql.Tx]{
 		driver: d.driver, session: session, handle: session.tx, role: d.role,
-		sharing: &sharing{driver: d.driver, session: session}, end: func(context.Context, bool) {},
+		sharing: &sharing{driver: d.driver, session: session},
 	}
 }
 
@@ -135,7 +136,7 @@ func discard(conn *sql.Conn) {
 
 func (d sqlDriver) Join(ctx context.Context, tx *sql.Tx) (store.DriverTx[*sql.Tx], error) {
 	session := &sqlSession{tx: tx}
-	return join(ctx, d.transaction(session), session.exec)
+	return join(ctx, d.transaction(session), func(context.Context) {}, session.exec)
 }
 
 func (d sqlDriver) MaxOpen() int {

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/semel-go/semel/store"
 )
@@ -22,55 +21,37 @@ type swap struct {
 	unread []int
 	// server is where the losers' entries were read.
 	server primary
-
-	// The rest is the memory of its calls, which the next swap reuses.
-	statements []call
-	chosen     []*store.Write
-	arguments  []argument
-	encoded    []byte
 }
-
-var spareSwaps = sync.Pool{New: func() any { return new(swap) }}
 
 // newSwap presumes that every write lands, as the server reports only those that don't.
 func newSwap(d *driver, writes []store.Write) *swap {
-	s := spareSwaps.Get().(*swap)
-	s.driver, s.writes, s.outcomes = d, writes, make([]store.Swapped, len(writes))
+	s := &swap{driver: d, writes: writes, outcomes: make([]store.Swapped, len(writes))}
 	for i, w := range writes {
 		s.outcomes[i] = store.Swapped{Written: true, Entry: store.Entry{ID: w.ID, Found: true, Revision: w.Token}}
 	}
 	return s
 }
 
-// recycle follows the last use of the swap. Its outcomes stay valid.
-func (s *swap) recycle() {
-	*s = swap{statements: s.statements[:0], chosen: s.chosen, arguments: s.arguments[:0], encoded: s.encoded[:0]}
-	spareSwaps.Put(s)
-}
-
 // calls returns the statements for the writes that haven't failed. Inserts go first: an update
 // never waits for an uncommitted insert, so with both in ID order two swaps can't deadlock.
 func (s *swap) calls() []call {
 	sql := &s.driver.sql
-	s.addCall(sql.insertOne, sql.insertMany, insertColumns, true)
-	s.addCall(sql.updateOne, sql.updateMany, updateColumns, false)
-	return s.statements
+	calls := s.appendCall(nil, sql.insertOne, sql.insertMany, insertColumns, true)
+	return s.appendCall(calls, sql.updateOne, sql.updateMany, updateColumns, false)
 }
 
-func (s *swap) addCall(one, many string, columns []column, inserts bool) {
-	s.chosen = s.chosen[:0]
+func (s *swap) appendCall(calls []call, one, many string, columns []column, inserts bool) []call {
+	var chosen []*store.Write
 	for i := range s.writes {
 		if w := &s.writes[i]; s.outcomes[i].Err == nil && (w.Expect == 0) == inserts {
-			s.chosen = append(s.chosen, w)
+			chosen = append(chosen, w)
 		}
 	}
-	if len(s.chosen) == 0 {
-		return
+	if len(chosen) == 0 {
+		return calls
 	}
-	first := len(s.arguments)
-	s.arguments, s.encoded = appendArguments(s.arguments, s.encoded, columns, s.chosen)
-	c := call{sql: many, arguments: s.arguments[first:]}
-	if w := s.chosen[0]; len(s.chosen) == 1 {
+	c := call{sql: many, arguments: writeArguments(columns, chosen)}
+	if w := chosen[0]; len(chosen) == 1 {
 		c.sql, c.count = one, func(rows int64) {
 			if rows == 0 {
 				s.lose(store.Entry{ID: w.ID, Revision: w.Expect})
@@ -82,8 +63,7 @@ func (s *swap) addCall(one, many string, columns []column, inserts bool) {
 			s.lose(decodeEntry(row))
 		}
 	}
-	s.statements = append(s.statements, c)
-	clear(s.chosen)
+	return append(calls, c)
 }
 
 // lose records that a write didn't land. If the entry is the very one that it expected, the

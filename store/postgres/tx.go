@@ -11,10 +11,12 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 // A transaction is a store.DriverTx, on either kind of handle.
 type transaction[T any] struct {
+	sqlstore.Ending
 	driver  *driver
 	session session
 	handle  T
@@ -23,22 +25,15 @@ type transaction[T any] struct {
 	sharing *sharing
 
 	// before and after, if set, travel with the first swap.
-	before         string
-	after          []call
-	idleLimit      time.Duration
-	swapped, ended bool
-
+	before, after []call
+	idleLimit     time.Duration
+	swapped       bool
 	// joined is set in the caller's own transaction, whose limits are its own. It probes that join's guard.
 	joined func(ctx context.Context) error
-	// commit returns the server, if the commit may have returned before the standby had it.
-	commit func(ctx context.Context) (unconfirmed primary, err error)
-	// end rolls back what wasn't committed, and frees the connection.
-	end func(ctx context.Context, committed bool)
 }
 
 func (t *transaction[T]) Swap(ctx context.Context, writes []store.Write) ([]store.Swapped, error) {
 	s := newSwap(t.driver, writes)
-	defer s.recycle()
 	var err error
 	switch {
 	case t.swapped:
@@ -48,7 +43,7 @@ func (t *transaction[T]) Swap(ctx context.Context, writes []store.Write) ([]stor
 	case t.joined != nil:
 		err = t.run(ctx, s.calls()...)
 	default:
-		err = t.open(ctx, s.calls())
+		err = t.open(ctx, s)
 	}
 	t.swapped = true
 	if err != nil {
@@ -60,39 +55,30 @@ func (t *transaction[T]) Swap(ctx context.Context, writes []store.Write) ([]stor
 }
 
 // open starts the transaction around its first swap.
-func (t *transaction[T]) open(ctx context.Context, swap []call) error {
-	direct, err := t.session.direct(ctx)
-	if err != nil {
-		return err
-	}
-	var begin []call
-	if t.before != "" {
-		begin = []call{{sql: t.before}}
-	}
-	sql, idleLimit := &t.driver.sql, idleArgument(t.idleLimit)
-	if one := swap[0]; direct && len(swap) == 1 && one.sql == sql.insertOne && !t.driver.roleLeftBehind.Load() {
-		// Switching settings would cost more than the insert. It has no scan to plan, a timer can
-		// bound its wait, and no handler has run yet.
-		one.sql, one.arguments, one.timed = sql.openingInsert, append(slices.Clip(one.arguments), idleLimit), true
-		err := t.session.run(ctx, slices.Concat(begin, []call{one}, t.after)...)
+func (t *transaction[T]) open(ctx context.Context, s *swap) error {
+	sql, swap, idleLimit := &t.driver.sql, s.calls(), intArgument(min(t.idleLimit.Milliseconds(), math.MaxInt32))
+	if one := swap[0]; len(swap) == 1 && one.sql == sql.insertOne && !t.driver.roleLeftBehind.Load() {
+		// Switching settings would cost more than this insert. It has no scan to plan, and no
+		// handler has run yet.
+		one.sql, one.arguments = sql.openingInsert, append(one.arguments, idleLimit)
+		err := t.session.run(ctx, slices.Concat(t.before, []call{one}, t.after)...)
+		if err == nil && !s.outcomes[0].Written {
+			return t.session.run(ctx, call{sql: "select " + restoreLockWait})
+		}
 		if sqlState(err) != codeNotPermitted {
 			return err
 		}
 		// An earlier user of the connection may have left it in another role.
 		t.driver.roleLeftBehind.Store(true)
-		if _, state := t.session.check(); errors.Is(state, errAborted) {
+		if _, state := t.session.check(); !errors.Is(state, sqlstore.ErrEnded) {
 			if err := t.session.run(ctx, call{sql: "rollback and chain"}); err != nil {
 				return err
 			}
-			begin = nil
+			t.before = nil
 		}
 	}
 	opening := call{sql: "select " + openTransaction("$1"), arguments: []argument{idleLimit}}
-	return t.session.run(ctx, slices.Concat(begin, []call{opening}, t.underOurSettings(swap), t.after)...)
-}
-
-func idleArgument(limit time.Duration) argument {
-	return intArgument(min(limit.Milliseconds(), math.MaxInt32))
+	return t.session.run(ctx, slices.Concat(t.before, []call{opening}, t.underOurSettings(swap), t.after)...)
 }
 
 func (t *transaction[T]) run(ctx context.Context, calls ...call) error {
@@ -135,25 +121,9 @@ func (t *transaction[T]) stillOpen(ctx context.Context) error {
 	return spoiledBy(t.session.run(ctx, call{sql: commitGuard.probe}))
 }
 
-func (t *transaction[T]) Commit(ctx context.Context) error {
-	if t.ended {
-		return errors.New("postgres: the transaction is already over")
-	}
-	t.ended = true
-	unconfirmed, err := t.commit(ctx)
-	t.end(ctx, err == nil)
-	if err != nil {
-		return commitFailure(err)
-	}
-	if err := t.driver.awaitStandby(ctx, unconfirmed); err != nil {
-		return fmt.Errorf("%w: %w", errCommitUnclear, err)
-	}
-	return nil
-}
-
 func commitFailure(err error) error {
 	switch err = spoiledBy(err); {
-	case errors.Is(err, store.ErrTxSpoiled), errors.Is(err, errCommitUnclear):
+	case err == nil, errors.Is(err, store.ErrTxSpoiled), errors.Is(err, store.ErrTxNotShareable), errors.Is(err, errCommitUnclear):
 		return err
 	case sqlState(err) == "":
 		return fmt.Errorf("%w: %w", errCommitUnclear, err)
@@ -161,38 +131,29 @@ func commitFailure(err error) error {
 	return fmt.Errorf("postgres: commit: %w", err)
 }
 
-func (t *transaction[T]) Rollback(ctx context.Context) {
-	if !t.ended {
-		t.ended = true
-		t.end(ctx, false)
-	}
-}
-
 // joins numbers savepoints and guards, as one join may be inside another.
 var joins atomic.Uint64
 
 // join starts a savepoint by exec, which takes several statements and goes through the
 // caller's handle, so that a transaction which is over is refused.
-func join[T any](ctx context.Context, t *transaction[T], exec func(context.Context, string) error) (store.DriverTx[T], error) {
+func join[T any](ctx context.Context, t *transaction[T], closeHandle func(context.Context), exec func(context.Context, string) error) (store.DriverTx[T], error) {
 	name := fmt.Sprint("semel_", joins.Add(1))
 	guard := newGuard(name)
 	if err := exec(ctx, "savepoint "+name+"; "+guard.raise); err != nil {
 		return nil, fmt.Errorf("postgres: joining the transaction: %w", err)
 	}
 	t.joined = func(ctx context.Context) error { return exec(ctx, guard.probe) }
-	t.commit = func(ctx context.Context) (primary, error) {
+	t.TryCommit = func(ctx context.Context) error {
+		defer closeHandle(ctx)
 		if _, err := t.session.check(); err != nil {
-			return "", err
+			return commitFailure(err)
 		}
-		return "", exec(ctx, guard.lift+"; release "+name)
+		return commitFailure(exec(ctx, guard.lift+"; release "+name))
 	}
-	end := t.end
-	t.end = func(ctx context.Context, committed bool) {
-		if !committed {
-			// If this fails the guard stays, and the caller can't commit a key without its work.
-			_ = exec(ctx, "rollback to "+name+"; release "+name)
-		}
-		end(ctx, committed)
+	t.Undo = func(ctx context.Context) {
+		// If this fails the guard stays, and the caller can't commit a key without its work.
+		_ = exec(ctx, "rollback to "+name+"; release "+name)
+		closeHandle(ctx)
 	}
 	return t, nil
 }

@@ -52,21 +52,17 @@ func appendKeep(b []byte, w *store.Write) []byte {
 	return appendInt(appendInt(b, w.Keep.Microseconds()), int64(0))
 }
 
-// appendArguments appends scalars for one write and arrays for more, and their bytes to b.
-func appendArguments(arguments []argument, b []byte, columns []column, writes []*store.Write) ([]argument, []byte) {
-	for _, c := range columns {
-		start, a := len(b), argument{oid: c.oid}
+// writeArguments returns scalars for one write, and arrays for more.
+func writeArguments(columns []column, writes []*store.Write) []argument {
+	arguments := make([]argument, len(columns))
+	for i, c := range columns {
 		if len(writes) == 1 {
-			b = c.encode(b, writes[0])
+			arguments[i] = argument{c.oid, c.encode(nil, writes[0])}
 		} else {
-			b, a.oid = appendArray(b, c.oid, writes, c.encode), c.arrayOID
+			arguments[i] = argument{c.arrayOID, appendArray(nil, c.oid, writes, c.encode)}
 		}
-		if len(b) > start {
-			a.value = b[start:]
-		}
-		arguments = append(arguments, a)
 	}
-	return arguments, b
+	return arguments
 }
 
 func idsArgument(ids []store.ID) argument {

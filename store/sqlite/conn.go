@@ -11,21 +11,23 @@ import (
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
-// A connector opens conns that take the same turns.
+// A connector opens conns that share a writeLock.
 type connector struct {
 	sqldriver.Connector
-	turns *turns
+	writeLock *writeLock
 }
 
 // newConnector takes SQLite's mode: rw, or rwc to create the file.
-func newConnector(path, mode string, turns *turns) (connector, error) {
+func newConnector(path, mode string, lock *writeLock) (connector, error) {
 	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: url.Values{
 		"mode": {mode}, "_pragma": pragmas,
 	}.Encode()}
 	plain, err := sqlite.NewConnector(uri.String())
-	return connector{plain, turns}, err
+	return connector{plain, lock}, err
 }
 
 func (c connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
@@ -35,8 +37,8 @@ func (c connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	}
 	plain := opened.(plainConn)
 	wrapped := &conn{
-		plainConn: plain, turns: c.turns, stmts: stmtCache{conn: plain, idle: map[string]plainStmt{}},
-		busyTimeout: setting{"busy_timeout", patience.Milliseconds()}, logPages: setting{"wal_autocheckpoint", shortLogPages},
+		plainConn: plain, writeLock: c.writeLock, stmts: stmtCache{conn: plain, idle: map[string]plainStmt{}},
+		busyTimeout: setting{"busy_timeout", longestWait.Milliseconds()}, logPages: setting{"wal_autocheckpoint", shortLogPages},
 		synchronous: setting{"synchronous", synchronousFull},
 	}
 	wrapped.RegisterCommitHook(func() int32 {
@@ -65,10 +67,10 @@ type plainConn interface {
 	sqlite.HookRegisterer
 }
 
-// A conn is a connection that waits its turn to write, and watches its transaction.
+// A conn is a connection that queues to write, and watches its transaction.
 type conn struct {
 	plainConn
-	turns *turns
+	writeLock *writeLock
 	// Of the program's statements, stmts has those that take arguments. A pragma may act as it is parsed.
 	stmts                              stmtCache
 	busyTimeout, logPages, synchronous setting
@@ -89,12 +91,12 @@ type writeTx struct {
 	ended    atomic.Bool
 }
 
-// reveal is a context key. A conn that begins or executes under it stores its write transaction
+// txKey is a context key. A conn that begins or executes under it stores its write transaction
 // in the value, a **writeTx, which database/sql has no other way to hand over.
-type reveal struct{}
+type txKey struct{}
 
-func (c *conn) reveal(ctx context.Context) {
-	if target, ok := ctx.Value(reveal{}).(**writeTx); ok {
+func (c *conn) handOverTx(ctx context.Context) {
+	if target, ok := ctx.Value(txKey{}).(**writeTx); ok {
 		*target = c.writing
 	}
 }
@@ -117,23 +119,23 @@ func (c *conn) BeginTx(ctx context.Context, options sqldriver.TxOptions) (sqldri
 	if err := cmp.Or(c.set(&c.synchronous, synchronousFull), c.set(&c.busyTimeout, 0)); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errWriterBusy)
+	ctx, cancel := context.WithTimeoutCause(ctx, longestWait, errWriterBusy)
 	defer cancel()
-	if err := c.turns.take(ctx); err != nil {
+	if err := c.writeLock.lock(ctx); err != nil {
 		return nil, err
 	}
 	if err := whileBusy(ctx, func() error { return c.execOften("begin immediate") }); err != nil {
 		c.rollBack()
-		c.turns.end()
+		c.writeLock.unlock()
 		return nil, err
 	}
 	c.writing = &writeTx{conn: c}
-	c.reveal(ctx)
+	c.handOverTx(ctx)
 	return c.writing, nil
 }
 
 func (tx *writeTx) Commit() error {
-	err := errEnded
+	err := sqlstore.ErrEnded
 	if tx.guards.Load() == 0 {
 		err = tx.commit()
 	}
@@ -155,7 +157,7 @@ func (tx *writeTx) commit() error {
 		return err
 	}
 	// A file that isn't in WAL mode, such as an attached one, has to wait for its readers.
-	if err := c.set(&c.busyTimeout, patience.Milliseconds()); err != nil {
+	if err := c.set(&c.busyTimeout, longestWait.Milliseconds()); err != nil {
 		return err
 	}
 	return c.execOften("commit")
@@ -170,7 +172,7 @@ func (tx *writeTx) Rollback() error {
 func (tx *writeTx) end() {
 	tx.ended.Store(true)
 	tx.conn.writing = nil
-	tx.conn.turns.end()
+	tx.conn.writeLock.unlock()
 }
 
 // rollBack leaves the connection with no transaction, or marked to be closed. The savepoint

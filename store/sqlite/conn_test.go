@@ -123,10 +123,10 @@ func TestStatementsAfterATransactionWaitForTheFile(t *testing.T) {
 	} {
 		commitKeys(t, db, 1)
 		require.NoError(t, run(t.Context()))
-		inspectConn(t, pool, func(c *conn) { assert.Equal(t, patience.Milliseconds(), c.busyTimeout.value, name) })
+		inspectConn(t, pool, func(c *conn) { assert.Equal(t, longestWait.Milliseconds(), c.busyTimeout.value, name) })
 	}
 	commitKeys(t, db, 1)
-	require.Equal(t, patience.Milliseconds(), selectOne[int64](t, pool, "pragma busy_timeout"))
+	require.Equal(t, longestWait.Milliseconds(), selectOne[int64](t, pool, "pragma busy_timeout"))
 }
 
 func TestAPragmaInATransactionDoesNotMakeTheNextWait(t *testing.T) {

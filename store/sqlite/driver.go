@@ -1,7 +1,6 @@
 package sqlite
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
 	"errors"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 const (
@@ -24,11 +24,11 @@ type driver struct {
 	// writer is one connection, whose cache stays warm. Readers never wait for it.
 	writer, readers *sql.DB
 	// shared serves transactions and the program's own queries.
-	shared   *sql.DB
-	turns    *turns
-	table    table
-	sql      statements
-	lockWait time.Duration
+	shared    *sql.DB
+	writeLock *writeLock
+	table     table
+	sql       statements
+	lockWait  time.Duration
 }
 
 func openDriver(ctx context.Context, path string, options Options) (*driver, error) {
@@ -37,12 +37,12 @@ func openDriver(ctx context.Context, path string, options Options) (*driver, err
 	if options.Inspect {
 		firstMode = "rw"
 	}
-	turns := newTurns()
-	first, err := newConnector(path, firstMode, turns)
+	lock := newWriteLock()
+	first, err := newConnector(path, firstMode, lock)
 	if err != nil {
 		return nil, err
 	}
-	later, err := newConnector(path, "rw", turns)
+	later, err := newConnector(path, "rw", lock)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func openDriver(ctx context.Context, path string, options Options) (*driver, err
 	}
 	return &driver{
 		writer: pool(1), readers: pool(4), shared: pool(sharedConnections),
-		turns: turns, table: t, sql: newStatements(t), lockWait: defaultLockWait,
+		writeLock: lock, table: t, sql: newStatements(t), lockWait: defaultLockWait,
 	}, nil
 }
 
@@ -107,30 +107,14 @@ func (d *driver) Read(ctx context.Context, ids []store.ID) ([]store.Entry, error
 }
 
 func (d *driver) Scan(ctx context.Context, prefix []byte) iter.Seq2[store.Entry, error] {
-	return func(yield func(store.Entry, error) bool) {
-		after := append([]byte{}, prefix...)
-		last := slices.Concat(prefix, bytes.Repeat([]byte{0xff}, len(store.ID{})))
-		for {
-			page, err := d.page(ctx, after, last)
-			if err != nil {
-				yield(store.Entry{}, explain(err))
-				return
-			}
-			for _, entry := range page {
-				if !yield(entry, nil) {
-					return
-				}
-			}
-			if len(page) < scanPage {
-				return
-			}
-			after = page[scanPage-1].ID[:]
-		}
-	}
+	return sqlstore.Scan(prefix, func(from, to store.ID) ([]store.Entry, error) {
+		page, err := d.page(ctx, from, to)
+		return page, explain(err)
+	})
 }
 
-func (d *driver) page(ctx context.Context, after, last []byte) ([]store.Entry, error) {
-	rows, err := d.readers.QueryContext(ctx, d.sql.scan, after, last)
+func (d *driver) page(ctx context.Context, from, to store.ID) ([]store.Entry, error) {
+	rows, err := d.readers.QueryContext(ctx, d.sql.scan, from[:], to[:])
 	if err != nil {
 		return nil, err
 	}

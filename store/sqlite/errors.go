@@ -11,12 +11,7 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-var (
-	errWriterBusy = errors.New("sqlite: another transaction is still writing to the file; in a handler that has one, write through it")
-
-	errRowsOpen = fmt.Errorf("%w: it left rows open; close them before returning", store.ErrTxSpoiled)
-	errEnded    = fmt.Errorf("%w: it committed or rolled back by itself; return nil or an error instead", store.ErrTxSpoiled)
-)
+var errWriterBusy = errors.New("sqlite: another transaction is still writing to the file; in a handler that has one, write through it")
 
 // cures are for the failures that no retry gets past, by result code.
 var cures = map[int]string{

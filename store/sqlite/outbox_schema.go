@@ -7,12 +7,13 @@ import (
 	_ "embed" // for the migrations
 
 	"github.com/semel-go/semel/internal/outboxdb"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 //go:embed migrations/outbox_1_events.sql
 var createEvents string
 
-var outboxFormat = format{"lane", []string{createEvents}}
+var outboxFormat = sqlstore.Format{Mark: "lane", Migrations: []string{createEvents}}
 
 // OutboxMigrationSQL is [MigrationSQL] for the outbox beside the keys. Name is its Options.Table,
 // or empty for the default.

@@ -8,9 +8,8 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
-
-const scanPage = 256
 
 // statements is the SQL for one table.
 type statements struct{ insert, update, read, scan, delete, purge string }
@@ -21,7 +20,7 @@ func newStatements(t table) statements {
 		insert: t.in("insert into {table} (id, revision, written, expires, data) values (?, ?, ?, ?, ?) on conflict (id) do nothing"),
 		update: t.in("update {table} set revision = ?2, written = ?3, expires = ?4, data = ?5 where id = ?1 and revision = ?6"),
 		read:   t.in(entry + "where id = ?"),
-		scan:   t.in(entry + fmt.Sprint("where id > ? and id <= ? and length(id) = 16 order by id limit ", scanPage)),
+		scan:   t.in(entry + fmt.Sprint("where id between ? and ? and length(id) = 16 order by id limit ", sqlstore.PageSize)),
 		delete: t.in("delete from {table} where id = ? and revision = ?"),
 		purge: t.in(`delete from {table} where rowid in (
 			select rowid from {table} where expires <= ?1 and substr(data, 1, length(?2)) = ?2 order by expires limit ?3)

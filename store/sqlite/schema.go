@@ -7,21 +7,14 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 //go:embed migrations/1_records.sql
 var createRecords string
 
-// A format is one of the kinds of table that semel keeps.
-type format struct {
-	// column is one that tables of no other format have.
-	column string
-	// migrations[n] takes the table from version n to the next. A released one never changes.
-	migrations []string
-}
-
-var recordsFormat = format{"revision", []string{createRecords}}
+// A format's Mark is a column that tables of no other format have.
+var recordsFormat = sqlstore.Format{Mark: "revision", Migrations: []string{createRecords}}
 
 // versionsTable lists the tables that are ours. The file's user_version is left to its owner.
 const versionsTable = "semel_versions"
@@ -31,6 +24,8 @@ const createVersions = "create table if not exists " + versionsTable +
 
 // A table is a name as the user wrote it.
 type table string
+
+func (t table) String() string { return quote(`"`, t) }
 
 func (t table) validate() error {
 	if name := strings.ToLower(string(t)); strings.ContainsRune(name, 0) || strings.HasPrefix(name, "sqlite_") || name == versionsTable {
@@ -52,12 +47,8 @@ func (t table) in(statement string) string {
 }
 
 // migrationSQL returns the steps after that version.
-func (t table) migrationSQL(f format, version int) string {
-	steps := []string{createVersions}
-	for ; version < len(f.migrations); version++ {
-		steps = append(steps, f.migrations[version], fmt.Sprintf("insert or replace into %s values ({name}, %d);\n", versionsTable, version+1))
-	}
-	return t.in(strings.Join(steps, "\n"))
+func (t table) migrationSQL(f sqlstore.Format, version int) string {
+	return t.in(createVersions + "\n" + f.SQL(version, "insert or replace into "+versionsTable+" values ({name}, {version});\n"))
 }
 
 // MigrationSQL returns the SQL that creates the table, for those who run their own migrations.
@@ -74,48 +65,41 @@ type querier interface {
 }
 
 // version is zero if there is no table.
-func (t table) version(ctx context.Context, db querier, f format) (int, error) {
+func (t table) version(ctx context.Context, db querier, f sqlstore.Format) (int, error) {
 	const exists = "exists (select 1 from sqlite_schema where name = ? collate nocase)"
 	var present, listed bool
 	err := db.QueryRowContext(ctx, "select "+exists+", "+exists, string(t), versionsTable).Scan(&present, &listed)
 	if err != nil || !present {
 		return 0, err
 	}
-	version := 0
+	version := sqlstore.Foreign
 	if listed {
-		const query = "select coalesce(max(version), 0) from " + versionsTable + " where name = ?1" +
+		const query = "select coalesce(max(version), ?3) from " + versionsTable + " where name = ?1 and version > 0" +
 			" and exists (select 1 from pragma_table_info(?1) where name = ?2)"
-		if err := db.QueryRowContext(ctx, query, string(t), f.column).Scan(&version); err != nil {
-			return 0, err
-		}
+		err = db.QueryRowContext(ctx, query, string(t), f.Mark, sqlstore.Foreign).Scan(&version)
 	}
-	switch {
-	case version < 1:
-		return 0, fmt.Errorf("%w: sqlite: the table %q exists and is not semel's; choose another Options.Table", store.ErrUnusable, string(t))
-	case version > len(f.migrations):
-		return 0, fmt.Errorf("%w: the table %q is at version %d, and this release knows %d", store.ErrNewerFormat, string(t), version, len(f.migrations))
-	}
-	return version, nil
+	return version, err
 }
 
 // migrate brings the file and the table up to date. It changes nothing in a file that it refuses.
-func (t table) migrate(ctx context.Context, db *sql.DB, f format, inspect bool) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errWriterBusy)
+func (t table) migrate(ctx context.Context, db *sql.DB, f sqlstore.Format, inspect bool) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, longestWait, errWriterBusy)
 	defer cancel()
-	var version int
-	err := whileBusy(ctx, func() (err error) {
-		if version, err = t.version(ctx, db, f); err != nil || inspect {
+	var outdated bool
+	err := whileBusy(ctx, func() error {
+		version, err := t.version(ctx, db, f)
+		if err != nil {
+			return err
+		}
+		if outdated, err = f.Outdated(t, version, inspect); err != nil || inspect {
 			return err
 		}
 		// Of two processes that do this at once, one is refused without waiting.
 		_, err = db.ExecContext(ctx, "pragma journal_mode = wal")
 		return err
 	})
-	if err != nil || version == len(f.migrations) {
+	if err != nil || !outdated {
 		return err
-	}
-	if inspect {
-		return fmt.Errorf("%w: sqlite: the table %q is missing or out of date; correct its name, or run `semel migrate`", store.ErrUnusable, string(t))
 	}
 
 	tx, err := db.BeginTx(ctx, nil)
@@ -123,7 +107,11 @@ func (t table) migrate(ctx context.Context, db *sql.DB, f format, inspect bool) 
 		return err
 	}
 	defer tx.Rollback() //nolint:errcheck // it fails only after a commit
-	if version, err = t.version(ctx, tx, f); err != nil {
+	version, err := t.version(ctx, tx, f)
+	if err != nil {
+		return err
+	}
+	if outdated, err := f.Outdated(t, version, false); !outdated {
 		return err
 	}
 	if _, err := tx.ExecContext(ctx, t.migrationSQL(f, version)); err != nil {

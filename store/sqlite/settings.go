@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// patience is the longest that one of the program's own writes waits for the file.
-	patience = 30 * time.Second
+	// longestWait is the longest that one of the program's own writes waits for the file.
+	longestWait = 30 * time.Second
 
 	// IDs are random, so each key of a batch dirties another page of the index, and a long log
 	// lets one checkpoint serve more of them. But a commit that extends the log's file takes
@@ -22,7 +22,7 @@ const (
 
 // pragmas are how a connection starts.
 var pragmas = []string{
-	fmt.Sprintf("busy_timeout(%d)", patience.Milliseconds()),
+	fmt.Sprintf("busy_timeout(%d)", longestWait.Milliseconds()),
 	"synchronous(full)", "fullfsync(1)", "foreign_keys(1)",
 	fmt.Sprintf("wal_autocheckpoint(%d)", shortLogPages), "cache_size(-16000)",
 }
@@ -58,11 +58,11 @@ func (c *conn) inspect(query string) {
 	}
 }
 
-// bePatient lets SQLite wait for locks, as statements outside a write transaction need.
+// enableWaiting lets SQLite wait for locks, as statements outside a write transaction need.
 // It stays off from one such transaction to the next, as they wait in whileBusy.
-func (c *conn) bePatient() error {
+func (c *conn) enableWaiting() error {
 	if c.writing != nil {
 		return nil
 	}
-	return c.set(&c.busyTimeout, patience.Milliseconds())
+	return c.set(&c.busyTimeout, longestWait.Milliseconds())
 }

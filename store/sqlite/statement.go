@@ -6,7 +6,7 @@ import (
 )
 
 func (c *conn) ExecContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
-	return c.inTurn(ctx, func() (sqldriver.Result, error) {
+	return c.execLocked(ctx, func() (sqldriver.Result, error) {
 		if len(args) == 0 {
 			c.inspect(query)
 			return c.plainConn.ExecContext(ctx, query, nil)
@@ -15,22 +15,22 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []sqldriver.N
 	})
 }
 
-// inTurn runs a statement that presumably writes.
-func (c *conn) inTurn(ctx context.Context, exec func() (sqldriver.Result, error)) (sqldriver.Result, error) {
+// execLocked runs a statement that presumably writes.
+func (c *conn) execLocked(ctx context.Context, exec func() (sqldriver.Result, error)) (sqldriver.Result, error) {
 	if c.writing != nil {
 		c.writing.statements++
-		c.reveal(ctx)
+		c.handOverTx(ctx)
 		return exec()
 	}
-	if err := c.bePatient(); err != nil {
+	if err := c.enableWaiting(); err != nil {
 		return nil, err
 	}
-	waiting, cancel := context.WithTimeoutCause(ctx, patience, errWriterBusy)
+	waiting, cancel := context.WithTimeoutCause(ctx, longestWait, errWriterBusy)
 	defer cancel()
-	if err := c.turns.take(waiting); err != nil {
+	if err := c.writeLock.lock(waiting); err != nil {
 		return nil, err
 	}
-	defer c.turns.end()
+	defer c.writeLock.unlock()
 	return exec()
 }
 
@@ -46,7 +46,7 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []sqldriver.
 
 // counted runs a query, and counts its rows as open in the write transaction, if any.
 func (c *conn) counted(query func() (sqldriver.Rows, error)) (sqldriver.Rows, error) {
-	if err := c.bePatient(); err != nil {
+	if err := c.enableWaiting(); err != nil {
 		return nil, err
 	}
 	opened, err := query()
@@ -59,7 +59,7 @@ func (c *conn) counted(query func() (sqldriver.Rows, error)) (sqldriver.Rows, er
 }
 
 func (c *conn) PrepareContext(ctx context.Context, query string) (sqldriver.Stmt, error) {
-	if err := c.bePatient(); err != nil {
+	if err := c.enableWaiting(); err != nil {
 		return nil, err
 	}
 	c.inspect(query)
@@ -82,7 +82,7 @@ type stmt struct {
 }
 
 func (s stmt) ExecContext(ctx context.Context, args []sqldriver.NamedValue) (sqldriver.Result, error) {
-	return s.conn.inTurn(ctx, func() (sqldriver.Result, error) { return s.plainStmt.ExecContext(ctx, args) })
+	return s.conn.execLocked(ctx, func() (sqldriver.Result, error) { return s.plainStmt.ExecContext(ctx, args) })
 }
 
 func (s stmt) QueryContext(ctx context.Context, args []sqldriver.NamedValue) (sqldriver.Rows, error) {

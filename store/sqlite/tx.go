@@ -4,23 +4,22 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/internal/sqlstore"
 )
 
 // A transaction is a store.DriverTx.
 type transaction struct {
+	sqlstore.Ending
 	sql   *statements
 	tx    *sql.Tx
-	watch *writeTx
+	state *writeTx
 	// rowsBefore are the caller's own, open when its transaction was joined.
-	rowsBefore    int32
-	ended, shared bool
-
-	commit, rollback func() error
+	rowsBefore int32
+	shared     bool
 }
 
 // Begin can't limit idle time: with no server, nothing outlasts a frozen process.
@@ -35,39 +34,26 @@ func (d *driver) Begin(ctx context.Context, _ time.Duration) (store.DriverTx[*sq
 func (d *driver) begin(ctx context.Context, db *sql.DB) (*transaction, error) {
 	waiting, stopWaiting := context.WithTimeoutCause(ctx, d.lockWait, store.ErrLocked)
 	defer stopWaiting()
-	if waiting.Err() != nil {
-		return nil, context.Cause(waiting)
-	}
-
-	// database/sql rolls back when the context of BeginTx ends, so that one may end only now.
 	t := &transaction{sql: &d.sql}
-	life, end := context.WithCancel(context.WithValue(context.Background(), reveal{}, &t.watch))
-	stop := context.AfterFunc(waiting, end)
-	tx, err := db.BeginTx(life, nil)
-	if !stop() {
-		return nil, context.Cause(waiting)
-	}
+	tx, err := sqlstore.Begin(context.WithValue(waiting, txKey{}, &t.state), db.BeginTx, nil)
 	if err != nil {
-		end()
 		return nil, explain(err)
 	}
-
-	t.tx = tx
-	t.watch.guards.Add(1)
-	t.commit = func() error { defer end(); return tx.Commit() }
-	t.rollback = func() error { defer end(); return tx.Rollback() }
+	t.tx = tx.Handle
+	// A sync is never interrupted.
+	t.guard(func() error { return tx.Commit(context.Background()) }, func() error { return tx.Rollback(context.Background()) })
 	return t, nil
 }
 
 func (d *driver) Join(ctx context.Context, tx *sql.Tx) (store.DriverTx[*sql.Tx], error) {
 	t := &transaction{sql: &d.sql, tx: tx}
-	if _, err := tx.ExecContext(context.WithValue(ctx, reveal{}, &t.watch), "select 1"); err != nil {
+	if _, err := tx.ExecContext(context.WithValue(ctx, txKey{}, &t.state), "select 1"); err != nil {
 		return nil, fmt.Errorf("sqlite: joining the transaction: %w", err)
 	}
-	if t.watch == nil || t.watch.conn.turns != d.turns {
+	if t.state == nil || t.state.conn.writeLock != d.writeLock {
 		return nil, fmt.Errorf("%w: sqlite: the transaction is read-only or another pool's; begin it on this store's Pool", store.ErrUnusable)
 	}
-	if t.watch.ended.Load() {
+	if t.state.ended.Load() {
 		return nil, fmt.Errorf("sqlite: joining the transaction: %w", sql.ErrTxDone)
 	}
 	exec := func(statements string) error {
@@ -78,11 +64,31 @@ func (d *driver) Join(ctx context.Context, tx *sql.Tx) (store.DriverTx[*sql.Tx],
 		return nil, explain(err)
 	}
 
-	t.rowsBefore = t.watch.openRows.Load()
-	t.watch.guards.Add(1)
-	t.commit = func() error { return exec("release semel_join") }
-	t.rollback = func() error { return exec("rollback to semel_join; release semel_join") }
+	t.rowsBefore = t.state.openRows.Load()
+	t.guard(func() error { return exec("release semel_join") }, func() error { return exec("rollback to semel_join; release semel_join") })
 	return t, nil
+}
+
+// guard has the connection refuse to commit until t has ended in one of these two ways.
+func (t *transaction) guard(commit, rollback func() error) {
+	t.state.guards.Add(1)
+	t.TryCommit = func(ctx context.Context) error {
+		if err := t.Intact(ctx); err != nil {
+			return err
+		}
+		t.state.guards.Add(-1)
+		err := commit()
+		if err != nil {
+			t.state.guards.Add(1)
+		}
+		return err
+	}
+	t.Undo = func(context.Context) {
+		// If this fails the guard stays, and the caller can't commit a key without its work.
+		if rollback() == nil {
+			t.state.guards.Add(-1)
+		}
+	}
 }
 
 // MaxOpen is one because a second transaction could only wait for the first.
@@ -103,40 +109,12 @@ func (t *transaction) Share() { t.shared = true }
 
 func (t *transaction) Intact(context.Context) error {
 	switch {
-	case t.watch.ended.Load():
-		return errEnded
-	case t.watch.openRows.Load() > t.rowsBefore:
-		return errRowsOpen
-	case t.shared && t.watch.defersForeignKeys:
+	case t.state.ended.Load():
+		return sqlstore.ErrEnded
+	case t.state.openRows.Load() > t.rowsBefore:
+		return sqlstore.ErrRowsOpen
+	case t.shared && t.state.defersForeignKeys:
 		return fmt.Errorf("%w: it ran pragma defer_foreign_keys", store.ErrTxNotShareable)
 	}
 	return nil
-}
-
-func (t *transaction) Commit(ctx context.Context) error {
-	if t.ended {
-		return errors.New("sqlite: the transaction is already over")
-	}
-	if err := t.Intact(ctx); err != nil {
-		t.Rollback(ctx)
-		return err
-	}
-	t.watch.guards.Add(-1)
-	if err := t.commit(); err != nil {
-		t.watch.guards.Add(1)
-		t.Rollback(ctx)
-		return err
-	}
-	t.ended = true
-	return nil
-}
-
-// Rollback leaves the guard up if it fails, so the caller can't commit a key without its work.
-func (t *transaction) Rollback(context.Context) {
-	if !t.ended {
-		t.ended = true
-		if t.rollback() == nil {
-			t.watch.guards.Add(-1)
-		}
-	}
 }

@@ -19,7 +19,7 @@ var stateCases = []contractCase{
 	{name: "work is recorded though its claim has gone", run: workIsRecordedWithoutClaim},
 	{name: "the largest result is stored", run: largestResultIsStored},
 	{name: "scopes and keys never share a record", run: scopesAreApart},
-	{name: "a buried delivery doesn't run again, and others do", run: buriedDeliveryIsRemembered},
+	{name: "a buried delivery doesn't run again, and others do", run: deadLetterIsRemembered},
 	{name: "a forgotten key runs again", run: forgottenKeyRunsAgain},
 	{name: "foreign data is never overwritten", run: foreignDataStays},
 	{name: "a newer format is an error", run: newerFormatIsRefused},
@@ -133,7 +133,7 @@ func scopesAreApart(f fixture) {
 	}
 }
 
-func buriedDeliveryIsRemembered(f fixture) {
+func deadLetterIsRemembered(f fixture) {
 	in, req := f.instance(), freshRequest()
 	req.Delivery = 41
 	require.NoError(f, (*keys.Store)(in.Core()).ReleaseAsDeadLetter(f.Context(), in.acquire(req), "poison"))

@@ -49,7 +49,7 @@ func RunTx[T any](t *testing.T, subject TxSubject[T]) {
 	require.NoError(t, subject.Exec(t.Context(), setup, "create table "+shared.ledger+" (ref text not null)"))
 	require.NoError(t, subject.Commit(t.Context(), setup))
 
-	for _, cases := range [][]txCase[T]{commitCases[T](), spoilCases[T](), rivalCases[T](), joinCases[T]()} {
+	for _, cases := range [][]txCase[T]{commitCases[T](), spoilCases[T](), rivalCases[T](), joinCases[T](), sideBySideCases(shared)} {
 		for _, c := range cases {
 			if c.needsServer && subject.Embedded {
 				continue

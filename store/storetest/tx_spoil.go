@@ -9,14 +9,14 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-// A misdeed is what a handler does to its transaction before it returns nil.
-type misdeed[T any] struct {
+// A mistake is what a handler does to its transaction before it returns nil.
+type mistake[T any] struct {
 	name        string
 	do          func(f txFixture[T], tx T)
 	needsServer bool
 }
 
-func misdeeds[T any]() []misdeed[T] {
+func mistakes[T any]() []mistake[T] {
 	// The handler ignores every error.
 	runs := func(statements ...string) func(txFixture[T], T) {
 		return func(f txFixture[T], tx T) {
@@ -25,7 +25,7 @@ func misdeeds[T any]() []misdeed[T] {
 			}
 		}
 	}
-	return []misdeed[T]{
+	return []mistake[T]{
 		{name: "calls Commit", do: func(f txFixture[T], tx T) { require.Error(f, f.db.Commit(f.Context(), tx)) }},
 		{name: "calls Rollback", do: func(f txFixture[T], tx T) { _ = f.db.Rollback(f.Context(), tx) }},
 		{name: "runs COMMIT", do: runs("COMMIT")},
@@ -39,14 +39,16 @@ func misdeeds[T any]() []misdeed[T] {
 		{name: "swallows an error", do: runs("select 1/0"), needsServer: true},
 		{name: "swallows an error and starts over", do: runs("select 1/0", "ROLLBACK; BEGIN"), needsServer: true},
 		{name: "leaves rows open", do: func(f txFixture[T], tx T) {
-			require.NoError(f, f.db.LeaveRowsOpen(f.Context(), tx, "select ref from "+f.ledger))
+			if err := f.db.LeaveRowsOpen(f.Context(), tx, "select ref from "+f.ledger); err != nil {
+				f.requireSpoiled(err) // Side by side, the query itself is refused.
+			}
 		}},
 	}
 }
 
 func spoilCases[T any]() []txCase[T] {
 	var cases []txCase[T]
-	for _, m := range misdeeds[T]() {
+	for _, m := range mistakes[T]() {
 		cases = append(cases, txCase[T]{name: "a handler that " + m.name + " has failed", needsServer: m.needsServer, run: func(f txFixture[T]) {
 			req := freshRequest()
 			txn := f.worked(req)

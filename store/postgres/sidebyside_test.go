@@ -18,27 +18,30 @@ import (
 	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
-// Enough for the engine to learn the handler's habit, and then act on it.
-const convoyCount, convoyLanes = 1200, 40
+// Enough for the engine to learn that the handler makes one statement, and then act on it.
+const manyMessages, manyLanes = 1200, 40
 
 type txHandler = func(context.Context, pgx.Tx, *consumer.Message) error
 
-func inConvoy(tx pgx.Tx) bool { return tx.(*handle).rider != nil }
+func sideBySide(tx pgx.Tx) bool {
+	_, grouped := tx.(*groupHandle)
+	return grouped
+}
 
-// countRiders runs handler in shared transactions, and returns how many of its calls were in a convoy.
-func countRiders(t *testing.T, db *DB, config consumer.Config, handler txHandler) int {
+// countSideBySide runs handler in shared transactions, and returns how many of its calls ran side by side.
+func countSideBySide(t *testing.T, db *DB, config consumer.Config, handler txHandler) int {
 	t.Helper()
-	var riders, runs atomic.Int32
+	var grouped, runs atomic.Int32
 	config.Batch = 256
-	consume(t, payments(convoyCount, convoyLanes), config, consumer.Tx(db, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
-		if runs.Add(1); inConvoy(tx) {
-			riders.Add(1)
+	consume(t, payments(manyMessages, manyLanes), config, consumer.Tx(db, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+		if runs.Add(1); sideBySide(tx) {
+			grouped.Add(1)
 		}
 		return handler(ctx, tx, m)
 	}))
-	requireLedger(t, db, convoyCount, convoyLanes)
-	require.EqualValues(t, convoyCount, runs.Load())
-	return int(riders.Load())
+	requireLedger(t, db, manyMessages, manyLanes)
+	require.EqualValues(t, manyMessages, runs.Load())
+	return int(grouped.Load())
 }
 
 func TestSingleStatementsTravelTogetherAndGetTheirOwnResults(t *testing.T) {
@@ -47,7 +50,7 @@ func TestSingleStatementsTravelTogetherAndGetTheirOwnResults(t *testing.T) {
 		db := withLedger(t, url, Options{})
 		exec(t, db, "create table copies (n int)")
 		const statement = `with booked as (insert into ledger (ref) values (@ref)) insert into copies select generate_series(1, @ref % 3)`
-		assert.Positive(t, countRiders(t, db, consumer.Config{}, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+		assert.Positive(t, countSideBySide(t, db, consumer.Config{}, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
 			tag, err := tx.Exec(ctx, statement, pgx.NamedArgs{"ref": refOf(m)})
 			assert.EqualValues(t, refOf(m)%3, tag.RowsAffected())
 			return err
@@ -55,13 +58,13 @@ func TestSingleStatementsTravelTogetherAndGetTheirOwnResults(t *testing.T) {
 	})
 }
 
-func TestHandlersInAConvoyCanShareAMutexAndKeepToConcurrency(t *testing.T) {
+func TestHandlersSideBySideCanShareAMutexAndKeepToConcurrency(t *testing.T) {
 	t.Parallel()
 	const concurrency = 12
 	var mu sync.Mutex
 	var running atomic.Int32
 	db := withLedger(t, testenv.Postgres(t), Options{})
-	assert.Positive(t, countRiders(t, db, consumer.Config{Concurrency: concurrency}, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+	assert.Positive(t, countSideBySide(t, db, consumer.Config{Concurrency: concurrency}, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
 		assert.LessOrEqual(t, int(running.Add(1)), concurrency)
 		defer running.Add(-1)
 		mu.Lock()
@@ -70,7 +73,7 @@ func TestHandlersInAConvoyCanShareAMutexAndKeepToConcurrency(t *testing.T) {
 	}))
 }
 
-func TestHandlersThatAConvoyWouldChangeRunInTurn(t *testing.T) {
+func TestHandlersThatABatchWouldChangeRunInTurn(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		configure func(*pgx.ConnConfig)
@@ -104,7 +107,7 @@ func TestHandlersThatAConvoyWouldChangeRunInTurn(t *testing.T) {
 			require.NoError(t, err)
 			defer db.Close()
 			exec(t, db, "create table ledger (seq bigserial, ref int)")
-			assert.Zero(t, countRiders(t, db, consumer.Config{}, c.handler))
+			assert.Zero(t, countSideBySide(t, db, consumer.Config{}, c.handler))
 		})
 	}
 }
@@ -118,7 +121,7 @@ type panicsWhenSent struct{}
 
 func (panicsWhenSent) Value() (sqldriver.Value, error) { panic("out of range") }
 
-func TestASurpriseInAConvoyCostsNoOtherMessageAnything(t *testing.T) {
+func TestASurpriseSideBySideCostsNoOtherMessageAnything(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		surprise txHandler
@@ -159,10 +162,10 @@ func TestASurpriseInAConvoyCostsNoOtherMessageAnything(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, broker := withLedger(t, testenv.Postgres(t), Options{}), payments(convoyCount, convoyLanes)
+			db, broker := withLedger(t, testenv.Postgres(t), Options{}), payments(manyMessages, manyLanes)
 			var chosen atomic.Pointer[string]
 			consume(t, broker, consumer.Config{Batch: 256}, consumer.Tx(db, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
-				if inConvoy(tx) {
+				if sideBySide(tx) {
 					chosen.CompareAndSwap(nil, &m.Key)
 				}
 				if key := chosen.Load(); key != nil && *key == m.Key {
@@ -172,7 +175,7 @@ func TestASurpriseInAConvoyCostsNoOtherMessageAnything(t *testing.T) {
 				return book(ctx, tx, m)
 			}))
 			require.NotNil(t, chosen.Load())
-			requireLedger(t, db, convoyCount-c.letters, convoyLanes)
+			requireLedger(t, db, manyMessages-c.letters, manyLanes)
 			require.Len(t, broker.Letters(), c.letters)
 			for _, letter := range broker.Letters() {
 				assert.Equal(t, *chosen.Load(), letter.Message.Key)
@@ -186,8 +189,8 @@ func TestNothingAutocommitsAfterANeighbourEndedTheTransaction(t *testing.T) {
 	t.Parallel()
 	db := withLedger(t, testenv.Postgres(t), Options{})
 	var tried atomic.Int32
-	consume(t, payments(convoyCount, convoyLanes), consumer.Config{Batch: 256}, consumer.Tx(db, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
-		if !inConvoy(tx) {
+	consume(t, payments(manyMessages, manyLanes), consumer.Config{Batch: 256}, consumer.Tx(db, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
+		if !sideBySide(tx) {
 			return book(ctx, tx, m)
 		}
 		tried.Add(1)
@@ -196,5 +199,5 @@ func TestNothingAutocommitsAfterANeighbourEndedTheTransaction(t *testing.T) {
 		return err
 	}))
 	require.Greater(t, int(tried.Load()), 1)
-	requireLedger(t, db, convoyCount, convoyLanes)
+	requireLedger(t, db, manyMessages, manyLanes)
 }

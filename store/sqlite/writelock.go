@@ -15,33 +15,33 @@ const (
 	gap        = 2 * pollEvery
 )
 
-// turns lines up the writers of one process. SQLite's own waiting is a poll that backs off, under
+// A writeLock lines up the writers of one process. SQLite's own waiting is a poll that backs off, under
 // which a busy writer keeps the file to itself and a renewal may never get it.
-type turns struct {
+type writeLock struct {
 	taken chan struct{}
-	// These belong to whoever has the turn.
+	// These belong to whoever holds it.
 	runStarted, lastEnded time.Time
 }
 
-func newTurns() *turns { return &turns{taken: make(chan struct{}, 1)} }
+func newWriteLock() *writeLock { return &writeLock{taken: make(chan struct{}, 1)} }
 
-func (t *turns) take(ctx context.Context) error {
+func (l *writeLock) lock(ctx context.Context) error {
 	select {
-	case t.taken <- struct{}{}:
+	case l.taken <- struct{}{}:
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	idle := time.Since(t.lastEnded)
-	if idle >= gap || time.Since(t.runStarted) >= longestRun {
+	idle := time.Since(l.lastEnded)
+	if idle >= gap || time.Since(l.runStarted) >= longestRun {
 		time.Sleep(gap - idle)
-		t.runStarted = time.Now()
+		l.runStarted = time.Now()
 	}
 	return nil
 }
 
-func (t *turns) end() {
-	t.lastEnded = time.Now()
-	<-t.taken
+func (l *writeLock) unlock() {
+	l.lastEnded = time.Now()
+	<-l.taken
 }
 
 // whileBusy repeats try for as long as another connection has the lock that it needs.
