@@ -1,7 +1,7 @@
 // Command semel lets an operator ask what became of a key, and list, replay and
 // discard dead letters. Run it with --help, or see docs/command.md.
 //
-// Every verb is safe to interrupt and to run again, so it traps no signal.
+// Every verb is safe to interrupt and to run again, so only relay traps a signal.
 package main
 
 import (

@@ -109,7 +109,7 @@ func (a *app) command(getenv func(string) string) *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(a.explainCommand(), a.statusCommand(), a.dlqCommand(), a.forgetCommand(),
-		a.markCommand(), a.migrateCommand(), a.purgeCommand(), a.checkCommand())
+		a.markCommand(), a.migrateCommand(), a.purgeCommand(), a.checkCommand(), a.outboxCommand(), a.relayCommand())
 	return root
 }
 

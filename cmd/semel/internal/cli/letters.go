@@ -48,11 +48,16 @@ func (a *app) letterRow(l *consumer.Letter) {
 // letterDetail is a dead letter as show prints it. Null stands for Kafka's null.
 type letterDetail struct {
 	letterSummary
-	RecordKey       *string  `json:"record_key"`
-	RecordKeyBase64 string   `json:"record_key_base64,omitempty"`
-	Headers         []header `json:"headers"`
-	Body            *string  `json:"body"`
-	BodyBase64      string   `json:"body_base64,omitempty"`
+	RecordKey       *string `json:"record_key"`
+	RecordKeyBase64 string  `json:"record_key_base64,omitempty"`
+	content
+}
+
+// content is what a letter or an event carries.
+type content struct {
+	Headers    []header `json:"headers"`
+	Body       *string  `json:"body"`
+	BodyBase64 string   `json:"body_base64,omitempty"`
 }
 
 type header struct {
@@ -68,16 +73,29 @@ func nullable(s string, null bool) *string {
 	return &s
 }
 
+func contentOf(headers consumer.Headers, body []byte) content {
+	c := content{Headers: []header{}, Body: nullable(string(body), body == nil), BodyBase64: exact(string(body))}
+	for _, h := range headers {
+		c.Headers = append(c.Headers, header{h.Name, nullable(h.Value, h.Null), exact(h.Value)})
+	}
+	return c
+}
+
+func (a *app) showContent(headers consumer.Headers, body []byte) {
+	for _, h := range headers {
+		a.row("header", text.Safe(h.Name)+": "+text.Safe(h.Value))
+	}
+	a.field("size", plural(len(body), "byte"))
+	a.field("body", string(body))
+	a.err = a.flush() // so that the table doesn't collect bodies
+}
+
 func (a *app) showLetter(l *consumer.Letter) {
 	m := &l.Message
-	recordKey, body := string(m.RecordKey), string(m.Body)
+	recordKey := string(m.RecordKey)
 	detail := letterDetail{
-		letterSummary: summarize(l), Headers: []header{},
+		letterSummary: summarize(l), content: contentOf(m.Headers, m.Body),
 		RecordKey: nullable(recordKey, m.RecordKey == nil), RecordKeyBase64: exact(recordKey),
-		Body: nullable(body, m.Body == nil), BodyBase64: exact(body),
-	}
-	for _, h := range m.Headers {
-		detail.Headers = append(detail.Headers, header{h.Name, nullable(h.Value, h.Null), exact(h.Value)})
 	}
 	a.result(detail, func() {
 		a.gap()
@@ -92,11 +110,6 @@ func (a *app) showLetter(l *consumer.Letter) {
 		a.field("topic", m.Topic)
 		a.field("position", m.Position.String())
 		a.field("record key", recordKey)
-		for _, h := range m.Headers {
-			a.row("header", text.Safe(h.Name)+": "+text.Safe(h.Value))
-		}
-		a.field("size", plural(len(body), "byte"))
-		a.field("body", body)
-		a.err = a.flush() // so that the table doesn't collect bodies
+		a.showContent(m.Headers, m.Body)
 	})
 }

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"cmp"
-	"io"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
@@ -10,30 +8,6 @@ import (
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/observe"
 )
-
-func (a *app) migrateCommand() *cobra.Command {
-	var printOnly bool
-	cmd := &cobra.Command{Use: "migrate", Short: "Create or upgrade the store's table or bucket", Args: cobra.NoArgs}
-	cmd.Flags().BoolVar(&printOnly, "print", false, "print the SQL and connect to nothing; PostgreSQL's unless --store says otherwise")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if printOnly {
-			return a.printMigration()
-		}
-		return a.withStore(cmd.Context(), open.StoreOptions{}, func(*open.Backend) error {
-			a.result(map[string]bool{"up_to_date": true}, func() { a.line("the store is up to date") })
-			return nil
-		})
-	}
-	return cmd
-}
-
-func (a *app) printMigration() error {
-	sql, err := open.MigrationSQL(cmp.Or(a.storeURL, "postgres:"))
-	if err == nil {
-		a.result(map[string]string{"sql": sql}, func() { _, err = io.WriteString(a.stdout, sql) })
-	}
-	return err
-}
 
 // purgeCounter follows a purge as it goes.
 type purgeCounter struct {
