@@ -58,6 +58,10 @@ func flatten(m metricdata.Metrics, add func(suffix string, attributes attribute.
 		for _, p := range data.DataPoints {
 			add("", p.Attributes, float64(p.Value))
 		}
+	case metricdata.Gauge[int64]:
+		for _, p := range data.DataPoints {
+			add("", p.Attributes, float64(p.Value))
+		}
 	case metricdata.Gauge[float64]:
 		for _, p := range data.DataPoints {
 			add("", p.Attributes, p.Value)

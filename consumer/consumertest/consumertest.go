@@ -14,6 +14,7 @@ import (
 
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/outbox"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
 )
@@ -28,6 +29,7 @@ type Harness struct {
 	// transactions, which have no lease.
 	outliveLease func()
 	published    int64
+	events       witness
 }
 
 // An around stands between the engine and one run of the user's handler.
@@ -49,6 +51,9 @@ type Report struct {
 	Duplicates int
 	// Letters are the messages that became dead letters.
 	Letters []*consumer.Letter
+	// Events are those that the handler added to an outbox and that were committed, in order.
+	// They are read from its table, so no relay may run during the test.
+	Events []outbox.Event
 }
 
 // A Run is one message's part in a run of the handler.

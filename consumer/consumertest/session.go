@@ -41,14 +41,16 @@ func (h *Harness) newSession() *session { return &session{Harness: h, runs: map[
 func (s *session) finish(err error) (Report, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.report, err
+	var unread error
+	s.report.Events, unread = s.events.committed()
+	return s.report, errors.Join(err, unread)
 }
 
 var errSettled = errors.New("every message is acknowledged")
 
 // consume runs one consumer until the broker has nothing left for it.
 func (s *session) consume(ctx context.Context, broker *membroker.Broker, on hooks) error {
-	running, stop := context.WithCancelCause(ctx)
+	running, stop := context.WithCancelCause(s.events.watch(ctx))
 	var process instance
 	crash := func() { stop(errors.Join(ErrCrashed, process.exit())) }
 	process = s.start(func(messages []*consumer.Message, handle func() error) (err error) {
