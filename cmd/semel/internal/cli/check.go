@@ -12,6 +12,7 @@ import (
 
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/store"
 )
 
@@ -38,7 +39,7 @@ func (a *app) checkCommand() *cobra.Command {
 			failed += a.report("broker", a.checkBroker(cmd.Context(), open.List(topics)))
 		}
 		if failed > 0 {
-			return fmt.Errorf("%s failed", plural(failed, "check"))
+			return fmt.Errorf("%s failed", text.Plural(failed, "check"))
 		}
 		return nil
 	}

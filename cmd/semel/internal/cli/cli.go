@@ -16,10 +16,10 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/time/rate"
 
-	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/internal/redact"
+	"github.com/semel-go/semel/internal/text"
 )
 
 // Process is the command's surroundings.

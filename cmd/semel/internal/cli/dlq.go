@@ -10,6 +10,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/text"
 )
 
 func (a *app) dlqCommand() *cobra.Command {
@@ -92,7 +93,7 @@ func (a *app) replay(ctx context.Context, letters consumer.DeadLetters, s *selec
 		return err
 	}
 	left := fmt.Errorf("left %s whose key was done with another payload (mismatch); to run one as new work: %s",
-		plural(mismatches, "letter"), a.suggest("dlq replay", "ID", "--new-key", "KEY"))
+		text.Plural(mismatches, "letter"), a.suggest("dlq replay", "ID", "--new-key", "KEY"))
 	// Only those who asked for a mismatch by name have not got what they asked for.
 	if len(s.ids) > 0 || s.key != "" || slices.Contains(s.reasons, string(consumer.ReasonMismatch)) {
 		return errors.Join(err, left)
@@ -164,7 +165,7 @@ func (b *batch) finish(ctx context.Context, listErr error) error {
 	if !isFatal(listErr) {
 		err = b.send(ctx)
 	}
-	switch count := plural(b.done, "dead letter"); {
+	switch count := text.Plural(b.done, "dead letter"); {
 	case b.json:
 	case b.dryRun:
 		b.line("would %s %s", b.verb, count)

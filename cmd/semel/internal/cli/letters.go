@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/text"
 )
 
 // letterSummary is a dead letter as list, replay and discard print it.
@@ -85,7 +85,7 @@ func (a *app) showContent(headers consumer.Headers, body []byte) {
 	for _, h := range headers {
 		a.row("header", text.Safe(h.Name)+": "+text.Safe(h.Value))
 	}
-	a.field("size", plural(len(body), "byte"))
+	a.field("size", text.Plural(len(body), "byte"))
 	a.field("body", string(body))
 	a.err = a.flush() // so that the table doesn't collect bodies
 }

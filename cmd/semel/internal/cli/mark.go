@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/store"
 )
 
@@ -110,7 +110,7 @@ func (a *app) mark(ctx context.Context, s *open.Backend, m *marking, keys iter.S
 	read, stop := a.progress("keys read")
 	defer stop()
 	defer a.result(m, func() {
-		a.line("marked %s as done; %d done already, %d held", plural(m.Marked, "key"), m.AlreadyDone, m.Held)
+		a.line("marked %s as done; %d done already, %d held", text.Plural(m.Marked, "key"), m.AlreadyDone, m.Held)
 	})
 
 	group, ctx := errgroup.WithContext(ctx)
@@ -126,7 +126,7 @@ func (a *app) mark(ctx context.Context, s *open.Backend, m *marking, keys iter.S
 		return fmt.Errorf("%w\nit is safe to run this again with the whole list", err)
 	}
 	if m.Held > 0 {
-		return fmt.Errorf("a running consumer holds %s, left unmarked: run this again", plural(m.Held, "key"))
+		return fmt.Errorf("a running consumer holds %s, left unmarked: run this again", text.Plural(m.Held, "key"))
 	}
 	return nil
 }

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/brokers/letter"
-	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )

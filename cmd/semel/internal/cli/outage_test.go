@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/text"
 )
 
 // flakyLetters fails each listing one letter later, and gains a letter each time.

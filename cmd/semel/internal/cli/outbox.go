@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/outbox"
 )
 
@@ -178,6 +179,6 @@ func (a *app) releaseEvents(
 			break
 		}
 	}
-	a.result(map[string]int{past: released}, func() { a.line("%s %s", past, plural(released, "event")) })
+	a.result(map[string]int{past: released}, func() { a.line("%s %s", past, text.Plural(released, "event")) })
 	return err
 }

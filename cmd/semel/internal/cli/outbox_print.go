@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/semel-go/semel/cmd/semel/internal/text"
+	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/outbox"
 )
 
@@ -26,7 +26,7 @@ func (a *app) printOutboxStatus(ctx context.Context, box *outbox.Table) error {
 		Relay   string  `json:"relay"`
 	}{box.Name(), status.Backlog, status.Oldest.Seconds(), status.Refused, status.Relay}, func() {
 		a.field("outbox", box.Name())
-		a.field("backlog", plural(status.Backlog, "event"))
+		a.field("backlog", text.Plural(status.Backlog, "event"))
 		if status.Backlog > 0 {
 			a.field("oldest", when(ago(status.Oldest)))
 		}

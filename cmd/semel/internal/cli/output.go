@@ -15,7 +15,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/semel-go/semel/cmd/semel/internal/text"
+	"github.com/semel-go/semel/internal/text"
 )
 
 const (
@@ -139,10 +139,3 @@ func when(t time.Time) string {
 
 // ago turns an age by the store's clock into a time by ours.
 func ago(age time.Duration) time.Time { return time.Now().Add(-age).UTC().Truncate(time.Millisecond) }
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/outbox"
 	"github.com/semel-go/semel/store"
 )

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/semel-go/semel/brokers/letter"
-	"github.com/semel-go/semel/cmd/semel/internal/text"
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/text"
 )
 
 var reasons = []consumer.Reason{
@@ -119,7 +119,7 @@ func (a *app) each(ctx context.Context, letters consumer.DeadLetters, s *selecti
 		return shortfall{fmt.Errorf("no such dead letter is waiting: %s; it may have been replayed or discarded",
 			strings.Join(slices.Sorted(maps.Keys(missing)), ", "))}
 	case unreadable > 0:
-		return shortfall{fmt.Errorf("skipped %s", plural(unreadable, "unreadable record"))}
+		return shortfall{fmt.Errorf("skipped %s", text.Plural(unreadable, "unreadable record"))}
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/observe"
 )
 
@@ -36,7 +37,7 @@ func (a *app) purgeCommand() *cobra.Command {
 					purged += more
 					return err
 				})
-				a.result(map[string]int{"purged": purged}, func() { a.line("purged %s", plural(purged, "record")) })
+				a.result(map[string]int{"purged": purged}, func() { a.line("purged %s", text.Plural(purged, "record")) })
 				return err
 			})
 		},

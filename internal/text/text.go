@@ -76,3 +76,11 @@ func JSON(v any) ([]byte, error) {
 	}
 	return line, nil
 }
+
+// Plural returns a count with its noun.
+func Plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

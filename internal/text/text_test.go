@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/semel-go/semel/cmd/semel/internal/text"
+	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/store"
 )
 
