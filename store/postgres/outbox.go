@@ -43,6 +43,12 @@ func (d sqlDriver) OpenOutbox(ctx context.Context, name string, inspect bool) (o
 }
 
 func (o *outboxTable) insert(ctx context.Context, tx pgx.Tx, rows []outboxdb.Row) error {
+	switch h := tx.(type) {
+	case *groupHandle:
+		return h.keep(o, rows)
+	case *handle: // It could as well have run side by side, so this call doesn't count.
+		defer func(calls, batchable int) { h.calls, h.batchableCalls = calls, batchable }(h.calls, h.batchableCalls)
+	}
 	statement, arguments := o.insertion(rows)
 	_, err := tx.Exec(ctx, statement, arguments...)
 	return err

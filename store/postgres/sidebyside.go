@@ -41,7 +41,8 @@ func (t *pgxTx) Pipelined() (tx pgx.Tx, done func()) {
 		t.group = &execGroup{txConn: t.conn}
 		t.group.ctx, t.group.cancel = context.WithCancel(context.Background())
 	}
-	return &groupHandle{handle: handle{txConn: t.conn, refuse: t.group.spoil}, group: t.group}, func() {}
+	h := &groupHandle{handle: handle{txConn: t.conn, refuse: t.group.spoil}, group: t.group}
+	return h, h.markReturned
 }
 
 // canBatch reports whether batches are as good as single statements on such connections. A
@@ -73,12 +74,18 @@ type execGroup struct {
 
 	mu      sync.Mutex
 	waiting []*groupHandle
+	// queued counts the statements so far, and events are not written yet.
+	queued int
+	events []keptEvents
 }
 
 // A groupHandle is the pgx.Tx of one of them. Any call but its first Exec is refused.
 type groupHandle struct {
 	handle
 	group *execGroup
+	// place counts from one in the order of the statements. The group's mu guards both of these.
+	place    int
+	returned bool
 
 	query pgx.QueuedQuery
 	sent  bool
@@ -101,7 +108,8 @@ func (h *groupHandle) Exec(ctx context.Context, sql string, arguments ...any) (p
 	defer context.AfterFunc(ctx, g.cancel)()
 
 	g.mu.Lock()
-	g.waiting = append(g.waiting, h)
+	g.queued++
+	g.waiting, h.place = append(g.waiting, h), g.queued
 	g.mu.Unlock()
 	runtime.Gosched() // lets the handlers that are ready to run join this round trip
 
