@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/canon"
 	"github.com/semel-go/semel/internal/engine"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/retry"
@@ -40,6 +41,9 @@ func (d *delivery) StoreLetter(ctx context.Context, why engine.Letter) error {
 	letter := &Letter{
 		ID: d.LetterID(), Consumer: d.intake.cfg.Name, Message: *d.msg.clone(), Rekeyed: d.Origin == observe.KeyReplay,
 		Reason: Reason(why.Reason), Error: attempt.ErrorText(why.Err), Attempts: why.Attempts, Time: time.Now(),
+	}
+	if letter.Reason == ReasonMismatch && !canon.IsJSON(d.msg.Body) {
+		letter.Error += "; " + canon.EncodingAdvice
 	}
 	if d.request.Key != "" {
 		letter.Message.ID = d.request.Scope.ID(d.request.Key)

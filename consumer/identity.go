@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/semel-go/semel/internal/canon"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/store"
 )
@@ -58,7 +59,7 @@ func (id *Identity) Of(m *Message) (store.Request, observe.KeyOrigin, error) {
 
 func lacksOnlyABody(m *Message, err error) bool {
 	_, lacksHeader := errors.AsType[headerError](err)
-	return m.Tombstone() && m.Position != (Position{}) && !lacksHeader
+	return m.Tombstone() && m.Position != (Position{}) && (!lacksHeader || errors.Is(err, canon.ErrNotJSON))
 }
 
 // FingerprintOf returns the fingerprint of m's body and record key, and of the

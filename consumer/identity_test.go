@@ -77,6 +77,7 @@ func TestATombstoneThatASelectorCannotReadIsKeyedByItsPosition(t *testing.T) {
 	tombstone.Body = nil
 	for name, identity := range map[string]consumer.Identity{
 		"key":    {Key: consumer.Field("source.lsn")},
+		"first":  {Key: consumer.FirstOf(consumer.Header("id"), consumer.Field("id"))},
 		"scope":  {Scope: consumer.Field("source.table")},
 		"tenant": {Tenant: func(m *consumer.Message) (string, error) { return string(m.Body[:4]), nil }},
 	} {

@@ -59,7 +59,7 @@ func (in *intake) identify(m Message, receipt Receipt) *delivery {
 	if d.Origin == observe.KeyPosition && !d.msg.Tombstone() {
 		in.positionKeyLog.Do(func() {
 			in.cfg.Logger.Warn("semel: a message has no key, so its position serves as one, which catches a redelivery "+
-				"but not a producer's resend; send an Idempotency-Key header, or set Config.Key", "position", d.String())
+				"but not a producer's resend; "+keyAdvice(&d.msg), "position", d.String())
 		})
 	}
 	return d

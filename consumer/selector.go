@@ -29,7 +29,7 @@ func Header(name string) Selector {
 			}
 		}
 		if found.value == "" {
-			return "", headerError{name, "is missing or empty"}
+			return "", headerError{name, headerMissing}
 		}
 		return found.get(name)
 	}
@@ -87,7 +87,7 @@ func (s Selector) Select(m *Message) (value string, err error) {
 	return s(m)
 }
 
-// Validate reports a malformed argument of the [Header] or [Field] that made s,
+// Validate reports a malformed argument of the function that made s,
 // so that it stops a consumer at start instead of failing every message.
 func (s Selector) Validate() error {
 	// Method values share their code pointer. Trying s out instead would hand a
@@ -111,6 +111,8 @@ func (r refusal) selector(*Message) (string, error) { return "", r.err }
 
 // A headerError is a failure that has nothing to do with the body.
 type headerError struct{ name, problem string }
+
+const headerMissing = "is missing or empty"
 
 func (e headerError) Error() string { return fmt.Sprintf("the header %q %s", e.name, e.problem) }
 

@@ -94,6 +94,26 @@ func TestAMalformedSelectorIsFoundWithoutAMessage(t *testing.T) {
 	assert.NoError(t, (&consumer.Identity{Key: own, Scope: consumer.Field("id")}).Validate())
 }
 
+func TestFirstOfPassesOverWhatIsMissingAndNothingElse(t *testing.T) {
+	key := consumer.FirstOf(consumer.Header("ref"), consumer.Constant(""), consumer.AllOf(consumer.Field("id"), consumer.ByRecordKey), consumer.ByPosition)
+	for want, m := range map[string]*consumer.Message{
+		"r1": sentMessage(`{"id":7}`, "ref=r1"), "7|a1": sentMessage(`{"id":7}`), "payments/3/41@1700000000000000005": sentMessage("\x00"),
+	} {
+		got, err := key(m)
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+	}
+	for _, m := range []*consumer.Message{sentMessage(`{"id":7}`, "ref=a", "ref=b"), sentMessage(`{"id":1,"id":2}`)} {
+		_, err := key(m)
+		assert.ErrorContains(t, err, "ambiguous")
+	}
+	_, err := key(&consumer.Message{Body: []byte(`{"id":7}`)})
+	assert.EqualError(t, err, `the header "ref" is missing or empty, and part 2 is missing, and the position is missing`)
+	for _, wrong := range []consumer.Selector{consumer.FirstOf(), consumer.AllOf(nil), consumer.FirstOf(consumer.AllOf(consumer.Field("$.id")))} {
+		assert.Error(t, wrong.Validate())
+	}
+}
+
 func TestPartitionsAreLanesOfTheirOwn(t *testing.T) {
 	lane := func(selector consumer.Selector, p consumer.Position) string {
 		key, err := selector(&consumer.Message{Position: p})

@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/canon"
 	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/store"
@@ -70,6 +71,8 @@ func (d *delivery) settle(ctx context.Context) ([]*message.Message, error) {
 			d.slowDown()
 		}
 		switch {
+		case kind == attempt.Mismatch && !canon.IsJSON(d.msg.Payload):
+			return d.refuse(fmt.Errorf("%w; %s", err, canon.EncodingAdvice))
 		case kind == attempt.Mismatch:
 			return d.refuse(err)
 		case kind == attempt.Failed:

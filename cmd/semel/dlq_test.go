@@ -80,7 +80,7 @@ func TestAMismatchIsExplainedAndReplayedOnlyUnderANewKey(t *testing.T) {
 	v := startService(t, b, sqliteURL(t), succeed)
 	b.publish("k", "first")
 	b.publish("k", "second")
-	v.await(`(?s)state +done.*reason +mismatch.*--new-key`, "explain", "k")
+	v.await(`(?s)state +done.*reason +mismatch.*next +Take care.*another encoding.*--new-key`, "explain", "k")
 	id := v.column("id", "dlq", "list")[0]
 
 	_, stderr, err := v.run("dlq", "replay", "--all")

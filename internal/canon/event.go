@@ -22,11 +22,10 @@ func (e Event) Structured() []byte {
 	if e.Subject != "" {
 		doc = appendQuoted(append(doc, `,"subject":`...), e.Subject)
 	}
-	var s scanner
-	switch s.reset(e.Data); {
+	switch {
 	case len(e.Data) == 0:
-	case s.endsAt(s.skip(0)):
-		doc = append(append(doc, `,"data":`...), s.data...)
+	case IsJSON(e.Data):
+		doc = append(append(doc, `,"data":`...), bytes.TrimPrefix(e.Data, []byte("\uFEFF"))...)
 	default:
 		doc = append(base64.StdEncoding.AppendEncode(append(doc, `,"data_base64":"`...), e.Data), '"')
 	}

@@ -45,3 +45,14 @@ func (d *digester) sum(context, body []byte, ignore []string) (sum [sha256.Size]
 	hash.Sum(sum[:0])
 	return sum
 }
+
+// IsJSON reports whether [Sum] can count body by its meaning. It can an empty one.
+func IsJSON(body []byte) bool {
+	var s scanner
+	s.reset(body)
+	return len(body) == 0 || s.endsAt(s.skip(0))
+}
+
+// EncodingAdvice goes with the mismatch of a body that isn't JSON.
+const EncodingAdvice = "the body isn't JSON, so it may be another encoding of the same value, such as a protobuf map in another " +
+	"order or a new schema ID: decode it and the first copy, and if they are equal, discard it and set Fingerprint.Normalize"

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/canon"
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/store"
 )
@@ -103,6 +104,9 @@ func (a *app) explain(ctx context.Context, key string) error {
 		}
 		e := &found[i]
 		e.Since, e.Letter, e.Reason, e.Error, e.Next = l.Time, l.ID, l.Reason, l.Error, a.nextForLetter(l.ID, l.Reason)
+		if l.Reason == consumer.ReasonMismatch && !canon.IsJSON(l.Message.Body) {
+			e.Next = "Take care, as a new key could repeat the work: " + canon.EncodingAdvice + ".\n" + e.Next
+		}
 	})
 	if len(found) == 0 && err == nil {
 		found = append(found, a.explainUnknown(key))
