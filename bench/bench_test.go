@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -73,8 +74,16 @@ func TestBothSidesDrainABacklogOnRealServers(t *testing.T) {
 
 	lab := newLab(options{})
 	defer func() { require.NoError(t, lab.close()) }()
-	s := setup{workload: workload{messages: 200, duplicates: 20}, route: viaKafka, mode: inTxBatch, workers: 4}.withDefaults()
-	for _, side := range []side{{s, semel}, s.baseline()} {
+	s := setup{workload: workload{messages: 200, duplicates: 20}, route: viaKafka, mode: inTxBatch, tuning: tuning{workers: 4}}.withDefaults()
+	sides := []side{{s, semel}, s.baseline()}
+	s.route, s.partitions, s.batch = viaJetStream, 0, 16
+	for _, s.inbox = range []inbox{batched, tuned} {
+		sides = append(sides, s.baseline())
+	}
+	s.mode, s.job, s.storedKeys = inSharedTx, updatesAccount, 100
+	s.inbox = batched
+	sides = append(sides, side{s, semel}, s.baseline())
+	for _, side := range sides {
 		figures, err := lab.run(t.Context(), side, "")
 		require.NoError(t, err)
 		assert.Positive(t, figures[perSecond])
@@ -88,7 +97,7 @@ func TestAWrongResultIsCaught(t *testing.T) {
 		"payment 2 had its effect 2 times": {0, 1, 2, 2},
 		"out of order":                     {0, 2, 1},
 	} {
-		h := newHandler(newPlan(s.workload), 0)
+		h := newHandler(newPlan(s.workload))
 		for _, n := range handled {
 			require.NoError(t, h.count(keyOf(n)))
 		}
@@ -107,24 +116,24 @@ func TestALedgerWithADoubledRowIsCaught(t *testing.T) {
 
 func TestTheSweepGoesTwoStepsPastTheBest(t *testing.T) {
 	for _, best := range []int{1, 8, 64, 512, maxWorkers} {
-		found, err := climb(64, maxWorkers, nil, func(workers int) (float64, error) {
+		found, rates, err := climb(64, maxWorkers, func(workers int) (float64, error) {
 			return 1000 - 50*math.Abs(math.Log2(float64(workers)/float64(best))), nil
 		})
 		require.NoError(t, err)
-		assert.Equal(t, best, found.workers)
-		assert.Contains(t, found.rates, workersName(max(1, best/4)))
-		assert.Contains(t, found.rates, workersName(min(maxWorkers, best*4)))
+		assert.Equal(t, best, found)
+		assert.Contains(t, rates, max(1, best/4))
+		assert.Contains(t, rates, min(maxWorkers, best*4))
 	}
 }
 
 func TestOneLuckyRunDoesNotDecideTheSweep(t *testing.T) {
 	luck := map[int]float64{256: 220}
-	found, err := climb(64, maxWorkers, nil, func(workers int) (float64, error) {
+	found, _, err := climb(64, maxWorkers, func(workers int) (float64, error) {
 		defer delete(luck, workers)
 		return 1000 - 50*math.Abs(math.Log2(float64(workers)/16)) + luck[workers], nil
 	})
 	require.NoError(t, err)
-	assert.Equal(t, 16, found.workers)
+	assert.Equal(t, 16, found)
 }
 
 func TestBodiesAreJSONOfTheStatedSize(t *testing.T) {
@@ -136,6 +145,19 @@ func TestBodiesAreJSONOfTheStatedSize(t *testing.T) {
 			var decoded payment
 			require.NoError(t, json.Unmarshal(body, &decoded))
 			assert.Equal(t, payment{p.account(n), decoded.Cents, keyOf(n)}, decoded)
+		}
+	}
+}
+
+func TestKeysAreRandomUUIDsThatNameTheirPayment(t *testing.T) {
+	for _, n := range []int{0, 1, 199_999} {
+		for series := range 2 {
+			key := (&plan{workload: workload{series: series}}).key(n)
+			assert.Equal(t, uuid.Version(4), uuid.MustParse(key).Version())
+			assert.Equal(t, series == 0, key == keyOf(n))
+			payment, err := paymentOf(key)
+			require.NoError(t, err)
+			assert.Equal(t, n, payment)
 		}
 	}
 }

@@ -73,10 +73,10 @@ func (t *trial) openCallee(ctx context.Context) (callFunc, message.HandlerFunc, 
 		deduplicator := &middleware.Deduplicator{
 			KeyFactory: middleware.NewMessageHasherFromMetadataField(byhand.KeyHeader), Repository: repository, Timeout: time.Minute,
 		}
-		return nil, deduplicator.Middleware(t.watermillHandler(noExec)), err
+		return nil, deduplicator.Middleware(t.watermillHandler(noTx)), err
 	}
 	guard, err := t.openGuard(ctx)
-	return t.guarded(guard), byhand.Middleware(guard)(t.watermillHandler(byhand.ExecFrom)), err
+	return t.guarded(guard), byhand.Middleware(guard)(t.watermillHandler(byhand.TxFrom)), err
 }
 
 // empty drops the keys of Watermill's repository, which can't be closed. The garbage
@@ -96,15 +96,15 @@ func empty(repository middleware.ExpiringKeyRepository) error {
 
 func (t *trial) guarded(guard byhand.Guard) callFunc {
 	return func(ctx context.Context, key string, body []byte) error {
-		return guard(ctx, key, func(ctx context.Context, exec byhand.Exec) error { return t.handler.handle(ctx, exec, key, body) })
+		return guard(ctx, key, func(ctx context.Context, tx byhand.Tx) error { return t.handler.handle(ctx, tx, key, body) })
 	}
 }
 
-func noExec(context.Context) byhand.Exec { return nil }
+func noTx(context.Context) byhand.Tx { return nil }
 
-func (t *trial) watermillHandler(execFrom func(context.Context) byhand.Exec) message.HandlerFunc {
+func (t *trial) watermillHandler(txFrom func(context.Context) byhand.Tx) message.HandlerFunc {
 	return func(m *message.Message) ([]*message.Message, error) {
-		return nil, t.handler.handle(m.Context(), execFrom(m.Context()), m.UUID, m.Payload)
+		return nil, t.handler.handle(m.Context(), txFrom(m.Context()), m.UUID, m.Payload)
 	}
 }
 

@@ -67,7 +67,7 @@ func (t *trial) openBacklog(ctx context.Context) (b backlog, err error) {
 
 func (t *trial) publish(ctx context.Context, b backlog, before func(message int)) error {
 	for i, n := range t.plan.sent {
-		key := keyOf(int(n))
+		key := t.plan.key(int(n))
 		lane, body := t.plan.account(int(n)), t.plan.body(int(n), key)
 		before(i)
 		if err := b.publish(ctx, lane, key, body); err != nil {
@@ -180,26 +180,6 @@ func (t *trial) awaitAcknowledgements(ctx context.Context, b backlog, payments i
 	}
 	return fmt.Errorf("no progress for %v, with %d of %d payments handled and %d of %d messages known to be acknowledged",
 		patience, handled, payments, acknowledged, t.messages)
-}
-
-func (t *trial) byHandInstance(ctx context.Context, b backlog, watch *stopwatch) (instance, error) {
-	guard, err := t.openGuard(ctx)
-	if err != nil {
-		return nil, err
-	}
-	handle := t.guarded(guard)
-	return b.byHand(&t.cleanups, byhand.Consumer{
-		Name: t.name, Workers: t.workers,
-		// NATS cuts off a client for which 64 MB are waiting.
-		Prefetch: min(2048, 32<<20/t.bodySize),
-		Handle: func(ctx context.Context, key string, body []byte) error {
-			err := handle(ctx, key, body)
-			if err == nil && watch != nil {
-				watch.done(key)
-			}
-			return err
-		},
-	})
 }
 
 // learnEveryKey leaves the store as a first pass over the backlog would, and the broker as it was.

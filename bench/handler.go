@@ -8,13 +8,6 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/bench/internal/byhand"
-	"github.com/semel-go/semel/consumer"
-)
-
-const (
-	createLedger = `create table ledger (account text not null, cents bigint not null, ref text not null)`
-	insertRow    = `insert into ledger values ($1, $2, $3)`
-	insertRows   = `insert into ledger select * from unnest($1::text[], $2::bigint[], $3::text[])`
 )
 
 var errPlanned = fmt.Errorf("a planned failure: %w", byhand.ErrTryAgain)
@@ -28,7 +21,11 @@ type payment struct {
 // A handler is the work that both sides do, and the witness of it.
 type handler struct {
 	plan  *plan
+	job   job
 	takes time.Duration
+	// service is set for the job that calls one, and slots where the handler has to limit its own concurrency.
+	service *service
+	slots   chan struct{}
 
 	failed  []atomic.Bool  // by payment
 	effects []atomic.Int32 // by payment
@@ -38,30 +35,40 @@ type handler struct {
 	reached, overtaken atomic.Int64
 }
 
-func newHandler(p *plan, takes time.Duration) *handler {
+func newHandler(p *plan) *handler {
 	return &handler{
-		plan: p, takes: takes,
+		plan:   p,
 		failed: make([]atomic.Bool, len(p.payments)), effects: make([]atomic.Int32, len(p.payments)),
 		latest: make([]atomic.Int32, p.lanes),
 	}
 }
 
-// handle counts the payment. In a transaction it also decodes it and inserts a row.
-func (h *handler) handle(ctx context.Context, exec byhand.Exec, key string, body []byte) error {
-	if err := h.count(key); err != nil || exec == nil {
+// handle counts the payment and does the job. It gets a transaction unless it runs under a lease.
+func (h *handler) handle(ctx context.Context, tx byhand.Tx, key string, body []byte) error {
+	if h.slots != nil {
+		h.slots <- struct{}{}
+		defer func() { <-h.slots }()
+	}
+	switch err := h.count(key); {
+	case err != nil:
 		return err
+	case h.service != nil:
+		return h.service.post(ctx, key, body)
+	case tx == nil:
+		return nil
 	}
 	var p payment
 	if err := json.Unmarshal(body, &p); err != nil {
 		return err
 	}
-	_, err := exec(ctx, insertRow, p.Account, p.Cents, p.Ref)
-	return err
+	return book(ctx, tx, h.job, p)
 }
 
-func (h *handler) handleBatch(ctx context.Context, exec byhand.Exec, batch []*consumer.Message) error {
-	accounts, cents, refs := make([]string, len(batch)), make([]int64, len(batch)), make([]string, len(batch))
-	for i, m := range batch {
+// handleBatch inserts the ledger rows of n messages in one statement.
+func (h *handler) handleBatch(ctx context.Context, tx byhand.Tx, n int, message func(i int) byhand.Message) error {
+	accounts, cents, refs := make([]string, n), make([]int64, n), make([]string, n)
+	for i := range n {
+		m := message(i)
 		if err := h.count(m.Key); err != nil {
 			return err
 		}
@@ -71,7 +78,7 @@ func (h *handler) handleBatch(ctx context.Context, exec byhand.Exec, batch []*co
 		}
 		accounts[i], cents[i], refs[i] = p.Account, p.Cents, p.Ref
 	}
-	_, err := exec(ctx, insertRows, accounts, cents, refs)
+	_, err := tx.Exec(ctx, insertRows, accounts, cents, refs)
 	return err
 }
 
@@ -113,17 +120,6 @@ func (h *handler) verify(s side) error {
 	// JetStream keeps no order across instances, and callers have none.
 	if overtaken := h.overtaken.Load(); overtaken > 0 && s.hasBroker() && s.instances == 1 {
 		return fmt.Errorf("%d payments were handled out of order", overtaken)
-	}
-	return nil
-}
-
-func verifyLedger(ctx context.Context, db byhand.DB, want int) error {
-	var rows, payments int
-	if err := db.QueryRow(ctx, `select count(*), count(distinct ref) from ledger`).Scan(&rows, &payments); err != nil {
-		return err
-	}
-	if rows != want || payments != want {
-		return fmt.Errorf("the ledger has %d rows for %d payments, not one each for %d", rows, payments, want)
 	}
 	return nil
 }

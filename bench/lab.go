@@ -25,8 +25,12 @@ type lab struct {
 	sweeps      map[side]sweep
 	ceilings    map[side]float64
 	duels       map[[2]side]duel
-	largeStores map[int]string // URLs, by the number of keys
-	command     string
+	largeStores map[largeStoreKey]string // URLs
+	// series counts the sets of keys that runs on a large store have used up.
+	series  int
+	command string
+	// saved are the results, by case, whose tuning is used again.
+	saved map[string]result
 }
 
 type backlogKey struct {
@@ -37,7 +41,7 @@ type backlogKey struct {
 func newLab(o options) *lab {
 	return &lab{
 		options: o, addresses: map[string]string{}, backlogs: map[backlogKey]backlog{}, sweeps: map[side]sweep{},
-		ceilings: map[side]float64{}, duels: map[[2]side]duel{}, largeStores: map[int]string{},
+		ceilings: map[side]float64{}, duels: map[[2]side]duel{}, largeStores: map[largeStoreKey]string{},
 	}
 }
 

@@ -10,60 +10,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel-go/semel/internal/pause"
-	"github.com/semel-go/semel/internal/testing/servers"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/postgres"
 )
 
 const table = postgres.DefaultTable
-
-// copyRecord copies one real record under random IDs, with expiries that rise as a live store's do.
-const copyRecord = `insert into ` + table + ` (id, revision, written, expires, data)
-	select md5(random()::text || n)::uuid, revision, written, date_trunc('second', now()) + interval '%s' + n / 1000 * interval '1 s', data
-	from (select * from ` + table + ` limit 1) template, (select generate_series(1, %d) n) numbers`
-
-// largeStore returns the URL of a store that holds at least that many keys, and adds
-// some more that are due for purging.
-func (l *lab) largeStore(ctx context.Context, keys, due int) (string, error) {
-	url, err := remember(l.largeStores, keys, func() (string, error) { return l.seed(ctx, keys) })
-	if err != nil {
-		return "", err
-	}
-	return url, execAll(ctx, url, fmt.Sprintf(copyRecord, "-7 days", due), "checkpoint")
-}
-
-func (l *lab) seed(ctx context.Context, keys int) (string, error) {
-	log.Printf("  storing %s keys", number(float64(keys)))
-	url, err := l.createDatabase(ctx, &l.cleanups)
-	if err != nil {
-		return "", err
-	}
-	db, err := postgres.Open(ctx, url)
-	if err != nil {
-		return "", err
-	}
-	defer db.Close()
-	call := store.Call{Scope: store.Scope{Name: newName(), Topic: newName() + ".a500"}, Key: keyOf(0)}
-	if _, err := store.Do(ctx, db, call, func(context.Context) ([]byte, error) { return nil, nil }); err != nil {
-		return "", err
-	}
-	return url, execAll(ctx, url,
-		`alter table `+table+` drop constraint `+table+`_pkey`,
-		fmt.Sprintf(copyRecord, "1 day", keys-1),
-		// Building the index is quicker than growing it. Random inserts would leave it this full.
-		`set maintenance_work_mem = '512MB'; alter table `+table+` add primary key (id) with (fillfactor = 70)`,
-		`alter index `+table+`_pkey reset (fillfactor)`,
-		`vacuum analyze `+table)
-}
-
-func execAll(ctx context.Context, url string, statements ...string) error {
-	for _, statement := range statements {
-		if err := servers.Exec(ctx, url, statement); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // A census describes semel's table. Its bytes include the indexes.
 type census struct{ keys, due, bytes float64 }
@@ -76,7 +27,7 @@ func (t *trial) takeCensus(ctx context.Context) (c census, err error) {
 
 // measureTable adds what a run of semel's left in PostgreSQL to its figures.
 func (t *trial) measureTable(ctx context.Context) error {
-	if t.who != semel || t.store != onPostgres {
+	if t.who != semel || t.store != onPostgres || t.storedKeys > 0 && t.purgeEvery == 0 { // Counting a large store takes long.
 		return nil
 	}
 	c, err := t.takeCensus(ctx)

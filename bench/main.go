@@ -11,10 +11,13 @@
 //
 // # Method
 //
-// The baselines are in internal/byhand. A sweep on a fifth of the backlog doubles
-// and halves their worker count until two steps in a row bring nothing, and times the best
-// three again. Then the two sides run in turn, on the same backlog and servers, each time with a
-// new consumer name and an empty store. semel has its default settings unless the case says otherwise.
+// The baselines are in internal/byhand. A sweep on a quarter of the backlog doubles and halves
+// their worker count until two steps in a row bring nothing, and times the best two again. For a
+// batched inbox it then does the same with the batch size. Cases with the same baseline share a sweep.
+//
+// Then the two sides run in turn, on the same servers, each time with a new consumer name and an empty
+// store. A baseline that is many times slower gets a shorter backlog of the same messages, so that both
+// sides run for about as long. semel has its default settings unless the case says otherwise.
 // Both sides' pools are open before the clock starts, but not semel's own connections for leases.
 //
 // The clock starts when the store is open and the consumer is set up, before it joins
@@ -25,7 +28,8 @@
 // A run fails unless each message had its effect exactly once, in its key's order.
 // The effect is a row in a ledger for a transaction, and a count in memory otherwise.
 //
-// The ceiling is the baseline's consumer on the same backlog with no store and no ledger.
+// The ceiling is the baseline's consumer on semel's backlog with no store and no ledger. For a
+// batched inbox it is the same code, ledger included, without the statement for the keys.
 // Allocations and peak memory are the whole process's while the clock runs: client
 // libraries count, and servers don't. Memory is heap and stacks, above the level at the start.
 package main
@@ -44,8 +48,8 @@ import (
 
 type options struct {
 	cases, only, from, chart string
-	cpuProfile               string
-	runs, messages           int
+	cpuProfile, tuning       string
+	runs, messages, keys     int
 	list, json, markdown     bool
 }
 
@@ -56,6 +60,8 @@ func main() {
 	flag.BoolVar(&o.list, "list", false, "list the cases and run nothing")
 	flag.IntVar(&o.runs, "runs", 3, "runs of each side; a case whose sides are close makes five times as many")
 	flag.IntVar(&o.messages, "messages", 0, "messages in a run, instead of each case's own number; its other sizes follow in proportion")
+	flag.IntVar(&o.keys, "keys", 0, "keys in a large store, instead of each case's own number")
+	flag.StringVar(&o.tuning, "tuning", "", "take each baseline's workers and batch from this `file` of -json lines, and skip its sweep")
 	flag.StringVar(&o.only, "only", "", "with the value semel, skip the baseline and the ceiling")
 	flag.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of semel's last run to this `file`")
 	flag.BoolVar(&o.json, "json", false, "print a line of JSON for each case")
@@ -77,8 +83,8 @@ func main() {
 
 func (o options) validate() error {
 	switch {
-	case o.runs < 1 || o.messages < 0:
-		return errors.New("-runs and -messages must be positive")
+	case o.runs < 1 || o.messages < 0 || o.keys < 0:
+		return errors.New("-runs, -messages and -keys must be positive")
 	case o.only != "" && o.only != "semel":
 		return fmt.Errorf("-only is %q: the one value it takes is semel", o.only)
 	case o.json && o.markdown:
@@ -131,6 +137,16 @@ func run(ctx context.Context, o options, out io.Writer) error {
 func runCases(ctx context.Context, o options, chosen []benchCase, report func(result) error) (failures error) {
 	lab := newLab(o)
 	defer func() { failures = errors.Join(failures, lab.close()) }()
+	if o.tuning != "" {
+		lab.saved = map[string]result{}
+		err := readResults(o.tuning, chosen, func(r result) error {
+			lab.saved[r.Case] = r
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
 	for i, c := range chosen {
 		log.Printf("[%d/%d] %s: %s", i+1, len(chosen), c.name, c.about)
 		r, err := lab.compare(ctx, c)

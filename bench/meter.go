@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"runtime/metrics"
 	"runtime/pprof"
+	"syscall"
 	"time"
 )
 
@@ -18,18 +19,27 @@ const (
 	p99        = "p99_ms"
 	allocs     = "allocs_per_message"
 	peakMemory = "peak_mib"
+	processor  = "cpu_us_per_message"
 )
 
 // A meter measures this process from start to stop.
 type meter struct {
 	began   time.Time
 	before  usage
+	busy    time.Duration
 	peak    chan uint64
 	stopped chan struct{}
 	profile *os.File
 }
 
 type usage struct{ allocs, bytes uint64 }
+
+// processorTime is what this process has used, in all its threads.
+func processorTime() time.Duration {
+	var used syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // fails only for a wrong argument
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
+}
 
 func readUsage() usage {
 	m := []metrics.Sample{
@@ -54,7 +64,7 @@ func startMeter(profile string) (m *meter, err error) {
 			return nil, err
 		}
 	}
-	m.before = readUsage()
+	m.before, m.busy = readUsage(), processorTime()
 	go m.watchMemory()
 	m.began = time.Now()
 	return m, nil
@@ -77,6 +87,7 @@ func (m *meter) stop(messages int, into sample) error {
 	elapsed, after := time.Since(m.began), readUsage()
 	close(m.stopped)
 	into[perSecond] = float64(messages) / elapsed.Seconds()
+	into[processor] = float64((processorTime() - m.busy).Microseconds()) / float64(messages)
 	into[allocs] = float64(after.allocs-m.before.allocs) / float64(messages)
 	into[peakMemory] = float64(max(<-m.peak, after.bytes)-m.before.bytes) / (1 << 20)
 	if m.profile == nil {

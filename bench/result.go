@@ -28,15 +28,18 @@ type result struct {
 
 	SemelRange    [2]float64 `json:"semel_range,omitzero"`
 	BaselineRange [2]float64 `json:"baseline_range,omitzero"`
-	// Workers is the baseline's best count, and Sweep its rate at each count on a shorter backlog.
-	Workers string             `json:"workers,omitzero"`
+	// Workers and Batch are the baseline's best, and Sweep its rate with each that was tried, on a shorter backlog.
+	Workers int                `json:"workers,omitzero"`
+	Batch   int                `json:"batch,omitzero"`
 	Sweep   map[string]float64 `json:"sweep,omitzero"`
 	Ceiling float64            `json:"ceiling,omitzero"`
 
 	Allocs          float64 `json:"allocs_per_message,omitzero"`
 	PeakMiB         float64 `json:"peak_mib,omitzero"`
 	BaselinePeakMiB float64 `json:"baseline_peak_mib,omitzero"`
-	Details         sample  `json:"details,omitempty"`
+	// BaselineCPU is to be read beside cpu_us_per_message in Details.
+	BaselineCPU float64 `json:"baseline_cpu_us_per_message,omitzero"`
+	Details     sample  `json:"details,omitempty"`
 
 	Messages int    `json:"messages,omitzero"`
 	Runs     int    `json:"runs"`
@@ -48,11 +51,15 @@ type result struct {
 const messagesPerSecond = "messages/s"
 
 func newResult(c benchCase, s setup, runs int) result {
-	return result{
+	r := result{
 		Case: c.name, Group: c.group, About: c.about, Floor: c.floor, Aim: c.aim, Unit: messagesPerSecond,
 		Messages: s.messages, Runs: runs, Details: sample{},
 		Machine: fmt.Sprintf("%s, %s/%s, %d CPUs", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU()),
 	}
+	if s.storedKeys > 0 {
+		r.Details["keys_stored"] = float64(s.storedKeys)
+	}
+	return r
 }
 
 func (r *result) fill(figure string, d duel) {
@@ -66,6 +73,7 @@ func (r *result) fill(figure string, d duel) {
 	}
 	r.Allocs = spreadOf(d[0], allocs).median
 	r.PeakMiB, r.BaselinePeakMiB = spreadOf(d[0], peakMemory).median, spreadOf(d[1], peakMemory).median
+	r.BaselineCPU = spreadOf(d[1], processor).median
 	r.addDetails(d[0], perSecond, p50, p99, allocs, peakMemory)
 }
 

@@ -30,9 +30,9 @@ func (t *trial) bind(ctx context.Context) (bindings, error) {
 	case t.mode == underLease:
 		return t.bindLease(backend), nil
 	case t.store == onSQLite:
-		return bindTx(t, backend.SQLite, byhand.SQLExec), nil
+		return bindTx(t, backend.SQLite, byhand.SQLTx), nil
 	case !t.databaseSQL:
-		return bindTx(t, backend.Postgres, func(tx pgx.Tx) byhand.Exec { return byhand.PgxExec(tx) }), byhand.WarmPgx(ctx, backend.Postgres.Pool())
+		return bindTx(t, backend.Postgres, func(tx pgx.Tx) byhand.Tx { return byhand.PgxTx(tx) }), byhand.WarmPgx(ctx, backend.Postgres.Pool())
 	}
 	db, err := sql.Open("pgx", t.storeURL)
 	if err != nil {
@@ -46,7 +46,7 @@ func (t *trial) bind(ctx context.Context) (bindings, error) {
 	if err != nil {
 		return bindings{}, err
 	}
-	return bindTx(t, transactions, byhand.SQLExec), nil
+	return bindTx(t, transactions, byhand.SQLTx), nil
 }
 
 func (t *trial) bindLease(backend store.Backend) bindings {
@@ -60,29 +60,31 @@ func (t *trial) bindLease(backend store.Backend) bindings {
 			})
 			return err
 		},
-		watermill: watermill.Middleware(backend, t.watermillConfig())(t.watermillHandler(noExec)),
+		watermill: watermill.Middleware(backend, t.watermillConfig())(t.watermillHandler(noTx)),
 	}
 }
 
-func bindTx[T any](t *trial, backend store.TxBackend[T], execOf func(T) byhand.Exec) bindings {
+func bindTx[T any](t *trial, backend store.TxBackend[T], adapt func(T) byhand.Tx) bindings {
 	b := bindings{
 		consumer: consumer.Tx(backend, func(ctx context.Context, tx T, m *consumer.Message) error {
-			return t.handler.handle(ctx, execOf(tx), m.Key, m.Body)
+			return t.handler.handle(ctx, adapt(tx), m.Key, m.Body)
 		}),
 		do: func(ctx context.Context, key string, body []byte) error {
 			_, err := store.DoTx(ctx, backend, t.storeCall(key, body), func(ctx context.Context, tx T) ([]byte, error) {
-				return nil, t.handler.handle(ctx, execOf(tx), key, body)
+				return nil, t.handler.handle(ctx, adapt(tx), key, body)
 			})
 			return err
 		},
-		watermill: watermill.TxMiddleware(backend, t.watermillConfig())(t.watermillHandler(func(ctx context.Context) byhand.Exec {
+		watermill: watermill.TxMiddleware(backend, t.watermillConfig())(t.watermillHandler(func(ctx context.Context) byhand.Tx {
 			tx, _ := watermill.TxFrom[T](ctx)
-			return execOf(tx)
+			return adapt(tx)
 		})),
 	}
 	if t.mode == inTxBatch {
 		b.consumer = consumer.TxBatch(backend, func(ctx context.Context, tx T, batch []*consumer.Message) error {
-			return t.handler.handleBatch(ctx, execOf(tx), batch)
+			return t.handler.handleBatch(ctx, adapt(tx), len(batch), func(i int) byhand.Message {
+				return byhand.Message{Key: batch[i].Key, Body: batch[i].Body}
+			})
 		})
 	}
 	return b

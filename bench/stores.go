@@ -38,7 +38,7 @@ func (t *trial) createStore(ctx context.Context) (err error) {
 	case onMemory:
 	}
 	if err == nil && t.mode != underLease {
-		_, err = t.db.Exec(ctx, createLedger)
+		err = createBooks(ctx, t.db, t.setup)
 	}
 	return err
 }
@@ -58,7 +58,7 @@ func (l *lab) createDatabase(ctx context.Context, owner *cleanups) (string, erro
 
 func (t *trial) createPostgres(ctx context.Context) (err error) {
 	if t.storedKeys > 0 {
-		t.storeURL, err = t.lab.largeStore(ctx, t.storedKeys, t.messages)
+		t.storeURL, err = t.lab.largeStore(ctx, t.side)
 	} else {
 		t.storeURL, err = t.lab.createDatabase(ctx, &t.cleanups)
 	}
@@ -127,17 +127,17 @@ func ignore(err, harmless error) error {
 	return err
 }
 
-func connectRedis(url string, connections int) (*redis.Client, error) {
+func connectRedis(url string) (*redis.Client, error) {
 	options, err := redis.ParseURL(url)
 	if err != nil {
 		return nil, err
 	}
-	options.PoolSize, options.MinIdleConns = connections, connections
+	options.MinIdleConns = 1
 	return redis.NewClient(options), nil
 }
 
 func (t *trial) deleteRedisKeys(ctx context.Context) error {
-	client, err := connectRedis(t.storeURL, 1)
+	client, err := connectRedis(t.storeURL)
 	if err != nil {
 		return err
 	}
@@ -178,52 +178,4 @@ func withSetting(address, name, value string) string {
 		return address + "&" + name + "=" + value
 	}
 	return address + "?" + name + "=" + value
-}
-
-// openGuard opens the hand-written side's store, as each instance does.
-func (t *trial) openGuard(ctx context.Context) (byhand.Guard, error) {
-	connections := min(t.workers, maxConnections)
-	if t.workers == byhand.LoopPerPartition {
-		connections = min(t.partitions, maxConnections)
-	}
-	switch {
-	case t.who == noDedup:
-		return byhand.Unguarded, nil
-	case t.store == onMemory:
-		return byhand.MapLease(), nil
-	case t.store == onRedis:
-		client, err := connectRedis(t.storeURL, connections)
-		if err != nil {
-			return nil, err
-		}
-		t.closeLater(client)
-		return byhand.RedisLease(client, t.name+":"), nil
-	case t.store == onNATSKV:
-		js, err := t.connectJetStream(t.storeURL)
-		if err != nil {
-			return nil, err
-		}
-		return byhand.KVLease(ctx, js, t.name)
-	}
-
-	db, err := t.openDB(ctx, connections)
-	if err != nil {
-		return nil, err
-	}
-	t.closeLater(db)
-	if t.mode == underLease {
-		return byhand.SQLLease(ctx, db)
-	}
-	return byhand.Inbox(ctx, db, insertRow)
-}
-
-func (t *trial) openDB(ctx context.Context, connections int) (byhand.DB, error) {
-	switch {
-	case t.store == onSQLite:
-		// SQLite has one writer at a time, and further connections would only poll for their turn.
-		return byhand.OpenSQL(ctx, "sqlite", t.storeURL+sqliteSettings, 1)
-	case t.databaseSQL:
-		return byhand.OpenSQL(ctx, "pgx", t.storeURL, connections)
-	}
-	return byhand.OpenPgx(ctx, t.storeURL, connections)
 }

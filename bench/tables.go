@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -92,7 +91,7 @@ func (r *result) costRow(name string) []string {
 		memory += " (" + number(r.BaselinePeakMiB) + ")"
 	}
 	return []string{
-		name, orDash(float64(r.Messages), number), cmp.Or(r.Workers, "-"), orDash(r.Ceiling, number),
+		name, orDash(float64(r.Messages), number), orDash(float64(r.Workers), func(float64) string { return tuning{r.Workers, r.Batch}.String() }), orDash(r.Ceiling, number),
 		orDash(r.Allocs, number), memory, strings.Join(details, "; "),
 	}
 }

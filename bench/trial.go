@@ -12,7 +12,7 @@ import (
 )
 
 // trialLimit turns a hang into a failure.
-const trialLimit = 10 * time.Minute
+const trialLimit = 20 * time.Minute
 
 // A trial is one run of one side.
 type trial struct {
@@ -34,8 +34,12 @@ type trial struct {
 func (l *lab) run(ctx context.Context, s side, profile string) (_ sample, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, trialLimit+s.sustain, fmt.Errorf("the run took over %v", trialLimit+s.sustain))
 	defer cancel()
+	if s.storedKeys > 0 && s.who != semel { // Its table outlives the run, and has no consumer's name in a key.
+		l.series++
+		s.series = l.series
+	}
 	t := &trial{side: s, lab: l, name: newName(), plan: newPlan(s.workload), profile: profile, figures: sample{}}
-	t.handler = newHandler(t.plan, s.handlerTime)
+	t.setUpHandler()
 	defer func() { err = errors.Join(err, t.close()) }()
 
 	if err := t.createStore(ctx); err != nil {
@@ -62,6 +66,20 @@ func (l *lab) run(ctx context.Context, s side, profile string) (_ sample, err er
 	return t.figures, t.measureTable(ctx)
 }
 
+func (t *trial) setUpHandler() {
+	t.handler = newHandler(t.plan)
+	t.handler.job = t.job
+	if t.job == callsService {
+		t.handler.service = startService(t.handlerTime)
+		t.closeLater(t.handler.service)
+	} else {
+		t.handler.takes = t.handlerTime
+	}
+	if t.alike && t.who != semel {
+		t.handler.slots = make(chan struct{}, usualConcurrency)
+	}
+}
+
 // timed runs work with the clock going.
 func (t *trial) timed(work func() error) error {
 	m, err := startMeter(t.profile)
@@ -84,7 +102,7 @@ func (t *trial) verify(ctx context.Context) error {
 	if err := t.handler.verify(t.side); err != nil || t.mode == underLease {
 		return err
 	}
-	return verifyLedger(ctx, t.db, t.newPayments())
+	return errors.Join(verifyLedger(ctx, t.db, t.newPayments()), verifyBalances(ctx, t.db, t.job))
 }
 
 // logger shows trouble that the trial didn't plan.

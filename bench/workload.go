@@ -2,9 +2,10 @@ package main
 
 import (
 	"encoding/binary"
-	"encoding/hex"
 	"math/rand/v2"
 	"strconv"
+
+	"github.com/google/uuid"
 )
 
 // A workload describes a backlog. Equal workloads give the same messages.
@@ -21,6 +22,8 @@ type workload struct {
 	duplicates, failures int
 	// rate publishes that many messages a second during the run, instead of all before it.
 	rate int
+	// series gives the same payments other keys.
+	series int
 }
 
 // A plan lays a workload out. Payments are numbered in the order of their first copies.
@@ -58,20 +61,24 @@ func newPlan(w workload) *plan {
 	return p
 }
 
-const keyNoise = 24
-
-// keyOf returns a payment's idempotency key. It sorts at random, as a UUID does,
-// and ends in the payment's number.
+// keyOf returns a payment's idempotency key: a version 4 UUID whose last four bytes hide the
+// low 32 bits of n.
 func keyOf(n int) string {
 	source := rand.NewPCG(uint64(n), 3)
-	var noise [16]byte
-	binary.BigEndian.PutUint64(noise[:], source.Uint64())
-	binary.BigEndian.PutUint64(noise[8:], source.Uint64())
-	key := hex.AppendEncode(make([]byte, 0, 40), noise[:keyNoise/2])
-	return string(strconv.AppendInt(key, int64(n), 10))
+	var id uuid.UUID
+	binary.BigEndian.PutUint64(id[:], source.Uint64())
+	binary.BigEndian.PutUint64(id[8:], source.Uint64())
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
+	binary.BigEndian.PutUint32(id[12:], binary.BigEndian.Uint32(id[:])^uint32(n))
+	return id.String()
 }
 
-func paymentOf(key string) (int, error) { return strconv.Atoi(key[min(len(key), keyNoise):]) }
+func paymentOf(key string) (int, error) {
+	id, err := uuid.Parse(key)
+	return int(binary.BigEndian.Uint32(id[:]) ^ binary.BigEndian.Uint32(id[12:])), err
+}
+
+func (p *plan) key(n int) string { return keyOf(p.series<<32 | n) }
 
 func (p *plan) account(n int) string { return "a" + strconv.Itoa(int(p.payments[n].lane)) }
 

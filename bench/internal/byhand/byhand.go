@@ -24,8 +24,8 @@ var ErrTryAgain = errors.New("try again")
 
 var errBusy = fmt.Errorf("another worker has the key: %w", ErrTryAgain)
 
-// Work is a handler. It gets an Exec only in a transaction.
-type Work func(ctx context.Context, exec Exec) error
+// Work is a handler. It gets a Tx only in a transaction.
+type Work func(ctx context.Context, tx Tx) error
 
 // A Guard runs work unless the key is done.
 type Guard func(ctx context.Context, key string, work Work) error

@@ -11,21 +11,33 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// Exec runs a statement and returns how many rows it changed.
-type Exec func(ctx context.Context, query string, args ...any) (int64, error)
-
-// A DB is a pool of SQL connections, through pgx or database/sql.
-type DB interface {
+// A Tx runs statements in a transaction, through pgx or database/sql.
+type Tx interface {
+	// Exec returns how many rows the statement changed.
 	Exec(ctx context.Context, query string, args ...any) (int64, error)
 	QueryRow(ctx context.Context, query string, args ...any) pgx.Row
+}
+
+// A DB is a pool of SQL connections. Each statement that it runs is a transaction of its own.
+type DB interface {
+	Tx
 	// Prepare readies statements for use on every connection. Call it before any concurrent use.
 	Prepare(ctx context.Context, queries ...string) error
 	InTx(ctx context.Context, work Work) error
 	Close() error
 }
 
-// OpenPgx returns a pool whose connections are all open.
+// OpenPgx is [OpenPool] as a DB.
 func OpenPgx(ctx context.Context, url string, connections int) (DB, error) {
+	pool, err := OpenPool(ctx, url, connections)
+	if err != nil {
+		return nil, err
+	}
+	return pgxDB{pool}, nil
+}
+
+// OpenPool returns a pool whose connections are all open.
+func OpenPool(ctx context.Context, url string, connections int) (*pgxpool.Pool, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		return nil, err
@@ -39,7 +51,7 @@ func OpenPgx(ctx context.Context, url string, connections int) (DB, error) {
 		pool.Close()
 		return nil, err
 	}
-	return pgxDB{pool}, nil
+	return pool, nil
 }
 
 // WarmPgx opens all of a pool's connections.
@@ -62,21 +74,25 @@ func warm(n int, acquire func() (release func(), err error)) error {
 	return nil
 }
 
-// PgxExec is the Exec of a pgx pool or transaction.
-func PgxExec(on interface {
-	Exec(context.Context, string, ...any) (pgconn.CommandTag, error)
-},
-) Exec {
-	return func(ctx context.Context, query string, args ...any) (int64, error) {
-		tag, err := on.Exec(ctx, query, args...)
-		return tag.RowsAffected(), err
-	}
+type pgxRunner interface {
+	Exec(ctx context.Context, query string, args ...any) (pgconn.CommandTag, error)
+	QueryRow(ctx context.Context, query string, args ...any) pgx.Row
+}
+
+// PgxTx adapts a transaction, a connection or a pool of pgx.
+func PgxTx(on pgxRunner) Tx { return pgxTx{on} }
+
+type pgxTx struct{ pgxRunner }
+
+func (tx pgxTx) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	tag, err := tx.pgxRunner.Exec(ctx, query, args...)
+	return tag.RowsAffected(), err
 }
 
 type pgxDB struct{ *pgxpool.Pool }
 
 func (db pgxDB) Exec(ctx context.Context, query string, args ...any) (int64, error) {
-	return PgxExec(db.Pool)(ctx, query, args...)
+	return PgxTx(db.Pool).Exec(ctx, query, args...)
 }
 
 func (db pgxDB) Prepare(ctx context.Context, queries ...string) error {
@@ -92,7 +108,7 @@ func (db pgxDB) Prepare(ctx context.Context, queries ...string) error {
 }
 
 func (db pgxDB) InTx(ctx context.Context, work Work) error {
-	return pgx.BeginFunc(ctx, db.Pool, func(tx pgx.Tx) error { return work(ctx, PgxExec(tx)) })
+	return pgx.BeginFunc(ctx, db.Pool, func(tx pgx.Tx) error { return work(ctx, PgxTx(tx)) })
 }
 
 func (db pgxDB) Close() error {
@@ -122,11 +138,23 @@ func WarmSQL(ctx context.Context, db *sql.DB, connections int) error {
 	})
 }
 
-// SQLExec is the Exec of a database/sql transaction.
-func SQLExec(tx *sql.Tx) Exec {
-	return func(ctx context.Context, query string, args ...any) (int64, error) {
-		return rowsAffected(tx.ExecContext(ctx, query, args...))
+// SQLTx adapts a transaction of database/sql.
+func SQLTx(tx *sql.Tx) Tx { return sqlTx{tx: tx} }
+
+type sqlTx struct {
+	tx       *sql.Tx
+	prepared map[string]*sql.Stmt
+}
+
+func (tx sqlTx) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	if statement := tx.prepared[query]; statement != nil {
+		return rowsAffected(tx.tx.StmtContext(ctx, statement).ExecContext(ctx, args...))
 	}
+	return rowsAffected(tx.tx.ExecContext(ctx, query, args...))
+}
+
+func (tx sqlTx) QueryRow(ctx context.Context, query string, args ...any) pgx.Row {
+	return tx.tx.QueryRowContext(ctx, query, args...)
 }
 
 func rowsAffected(result sql.Result, err error) (int64, error) {
@@ -164,17 +192,13 @@ func (db sqlDB) QueryRow(ctx context.Context, query string, args ...any) pgx.Row
 	return db.QueryRowContext(ctx, query, args...)
 }
 
-// InTx runs only prepared statements.
 func (db sqlDB) InTx(ctx context.Context, work Work) error {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback() //nolint:errcheck // fails after Commit
-	err = work(ctx, func(ctx context.Context, query string, args ...any) (int64, error) {
-		return rowsAffected(tx.StmtContext(ctx, db.prepared[query]).ExecContext(ctx, args...))
-	})
-	if err != nil {
+	if err := work(ctx, sqlTx{tx, db.prepared}); err != nil {
 		return err
 	}
 	return tx.Commit()

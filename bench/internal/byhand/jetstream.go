@@ -1,20 +1,27 @@
 package byhand
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 )
 
 // JetStream reads a stream through a durable pull consumer, in order within each subject.
 func (c Consumer) JetStream(ctx context.Context, js jetstream.JetStream, stream string) error {
-	durable, err := js.CreateOrUpdateConsumer(ctx, stream, jetstream.ConsumerConfig{
+	config := jetstream.ConsumerConfig{
 		Durable: c.Name, AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: -1,
 		AckWait: time.Hour, // so that nothing has to be kept in progress
-	})
+	}
+	if c.AckAll {
+		config.AckPolicy = jetstream.AckAllPolicy
+	}
+	durable, err := js.CreateOrUpdateConsumer(ctx, stream, config)
 	if err != nil {
 		return err
 	}
@@ -24,13 +31,53 @@ func (c Consumer) JetStream(ctx context.Context, js jetstream.JetStream, stream 
 		return err
 	}
 	defer messages.Stop()
-	return c.pool(ctx, func(ctx context.Context) (delivery, error) {
-		m, err := messages.Next(jetstream.NextContext(ctx))
-		if err != nil {
-			return delivery{}, err
-		}
-		return delivery{key: m.Headers().Get(KeyHeader), lane: m.Subject(), body: m.Data(), ack: m.Ack}, nil
+
+	group, ctx := errgroup.WithContext(ctx)
+	ackOf := func(m jetstream.Msg) func() error { return m.Ack }
+	if c.AckAll {
+		var open openMessages
+		ackOf = open.add
+		group.Go(func() error { return keepCommitting(ctx, open.ackFinished) })
+	}
+	context.AfterFunc(ctx, messages.Stop)
+	group.Go(func() error {
+		return c.pool(ctx, func(ctx context.Context) (delivery, error) {
+			m, err := messages.Next()
+			if err != nil {
+				return delivery{}, cmp.Or(ctx.Err(), err)
+			}
+			return delivery{Message{m.Headers().Get(KeyHeader), m.Data()}, m.Subject(), ackOf(m)}, nil
+		})
 	})
+	return group.Wait()
+}
+
+// openMessages are those that no acknowledgement has covered yet, in the order of their arrival.
+type openMessages struct {
+	mark watermark
+
+	mu       sync.Mutex
+	first    int64
+	messages []jetstream.Msg
+}
+
+func (o *openMessages) add(m jetstream.Msg) (finish func() error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.messages = append(o.messages, m)
+	return o.mark.finisher(o.first + int64(len(o.messages)) - 1)
+}
+
+func (o *openMessages) ackFinished() error {
+	next, moved := o.mark.advance()
+	if !moved {
+		return nil
+	}
+	o.mu.Lock()
+	last := o.messages[next-o.first-1]
+	o.messages, o.first = o.messages[next-o.first:], next
+	o.mu.Unlock()
+	return last.Ack()
 }
 
 // Confirm waits until the server has stored every one of the published messages.

@@ -13,12 +13,19 @@ import (
 const claimedValue, doneValue = "claimed", "done"
 
 // RedisLease is the two-step pattern on Redis: one SET to claim, and one to finish.
-func RedisLease(client *redis.Client, prefix string) Guard {
+// The client may be one that pipelines by itself.
+func RedisLease(client RedisClient, prefix string) Guard {
 	return twoStep(redisSteps{client, prefix})
 }
 
+// A RedisClient is a [redis.Client] or a [redis.AutoPipeliner].
+type RedisClient interface {
+	redis.StringCmdable
+	redis.GenericCmdable
+}
+
 type redisSteps struct {
-	client *redis.Client
+	client RedisClient
 	prefix string
 }
 

@@ -71,11 +71,11 @@ func (s sqlSteps) release(ctx context.Context, key string) error {
 // work, commit. The queries are those that the work runs.
 func Inbox(ctx context.Context, db DB, queries ...string) (Guard, error) {
 	return func(ctx context.Context, key string, work Work) error {
-		return db.InTx(ctx, func(ctx context.Context, exec Exec) error {
-			if inserted, err := exec(ctx, recordKey, key, time.Now().UnixMilli()); err != nil || inserted == 0 {
+		return db.InTx(ctx, func(ctx context.Context, tx Tx) error {
+			if inserted, err := tx.Exec(ctx, recordKey, key, time.Now().UnixMilli()); err != nil || inserted == 0 {
 				return err
 			}
-			return work(ctx, exec)
+			return work(ctx, tx)
 		})
 	}, setUp(ctx, db, append(queries, recordKey)...)
 }
