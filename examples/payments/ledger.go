@@ -13,6 +13,7 @@ import (
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/internal/redact"
+	"github.com/semel-go/semel/outbox"
 	"github.com/semel-go/semel/store/postgres"
 	"github.com/semel-go/semel/store/sqlite"
 )
@@ -23,45 +24,57 @@ const (
 	modeLease = "lease"
 )
 
-// newHandler creates the ledger and picks the handler for the mode. db is nil without -db.
-func newHandler(ctx context.Context, mode string, keys *open.Backend, db *pgxpool.Pool) (consumer.Handler, error) {
+// A service is a handler, and the outbox that it adds to, which is nil without -emit.
+type service struct {
+	handler consumer.Handler
+	outbox  *outbox.Table
+}
+
+// newService creates the ledger and picks the handler for the mode. db is nil without -db.
+func newService(ctx context.Context, o options, keys *open.Backend, db *pgxpool.Pool) (service, error) {
 	switch {
-	case keys.Postgres != nil:
-		return postgresHandler(ctx, mode, keys.Postgres, db)
-	case keys.SQLite != nil && db == nil && (mode == "" || mode == modeTx):
-		return sqliteHandler(ctx, keys.SQLite)
-	case keys.SQLite != nil && mode == modeTx:
-		return consumer.Handler{}, errors.New("-mode tx keeps the ledger in the store's file: leave out -db, or use -mode lease")
-	case mode == modeTx:
-		return consumer.Handler{}, errors.New("-mode tx needs a -store with transactions, PostgreSQL or SQLite: or use -mode lease")
-	case mode == modeBatch:
-		return consumer.Handler{}, errors.New("-mode batch needs a -store on PostgreSQL: or use -mode lease")
+	case keys.Postgres != nil && o.mode != modeLease:
+		return postgresService(ctx, o, keys.Postgres, cmp.Or(db, keys.Postgres.Pool()))
+	case keys.SQLite != nil && db == nil && (o.mode == "" || o.mode == modeTx):
+		return sqliteService(ctx, o, keys.SQLite)
+	case keys.SQLite != nil && o.mode == modeTx:
+		return service{}, errors.New("-mode tx keeps the ledger in the store's file: leave out -db, or use -mode lease")
+	case o.mode == modeTx:
+		return service{}, errors.New("-mode tx needs a -store with transactions, PostgreSQL or SQLite: or use -mode lease")
+	case o.mode == modeBatch:
+		return service{}, errors.New("-mode batch needs a -store on PostgreSQL: or use -mode lease")
+	case o.emit != "":
+		return service{}, errors.New("-emit needs a transaction: use -mode tx or batch, with the ledger in the store's database")
+	case db == nil && keys.Postgres != nil:
+		db = keys.Postgres.Pool()
 	case db == nil:
-		return consumer.Handler{}, errors.New("no ledger: give -db postgres://user:password@host/database")
+		return service{}, errors.New("no ledger: give -db postgres://user:password@host/database")
 	}
-	return consumer.Lease(keys, payUnderLease(db)), createLedger(ctx, db)
+	return service{handler: consumer.Lease(keys, payUnderLease(db))}, createLedger(ctx, db)
 }
 
-func postgresHandler(ctx context.Context, mode string, keys *postgres.DB, db *pgxpool.Pool) (consumer.Handler, error) {
-	if db == nil {
-		db = keys.Pool()
-	}
-	if mode == modeLease {
-		return consumer.Lease(keys, payUnderLease(db)), createLedger(ctx, db)
-	}
+func postgresService(ctx context.Context, o options, keys *postgres.DB, db *pgxpool.Pool) (service, error) {
 	if err := sameDatabase(ctx, keys.Pool(), db); err != nil {
-		return consumer.Handler{}, err
+		return service{}, err
 	}
-	if mode == modeBatch {
-		return consumer.TxBatch(keys, payInBatch), createLedger(ctx, db)
+	events, err := newEmitter(ctx, keys, o.emit)
+	if err != nil {
+		return service{}, err
 	}
-	return consumer.Tx(keys, payInTx), createLedger(ctx, db)
+	if o.mode == modeBatch {
+		return service{consumer.TxBatch(keys, payInBatch(events)), events.table()}, createLedger(ctx, db)
+	}
+	return service{consumer.Tx(keys, payInTx(events)), events.table()}, createLedger(ctx, db)
 }
 
-func sqliteHandler(ctx context.Context, keys *sqlite.DB) (consumer.Handler, error) {
-	_, err := keys.Pool().ExecContext(ctx,
+func sqliteService(ctx context.Context, o options, keys *sqlite.DB) (service, error) {
+	events, err := newEmitter(ctx, keys, o.emit)
+	if err != nil {
+		return service{}, err
+	}
+	_, err = keys.Pool().ExecContext(ctx,
 		`create table if not exists ledger (seq integer primary key, account text, cents bigint, ref text)`)
-	return consumer.Tx(keys, payInSQLite), err
+	return service{consumer.Tx(keys, payInSQLite(events)), events.table()}, err
 }
 
 func connectLedger(ctx context.Context, url string) (*pgxpool.Pool, error) {

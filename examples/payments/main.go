@@ -3,7 +3,8 @@
 //	{"account":"a1","cents":100,"ref":"r1"}
 //
 // from Kafka or JetStream, and inserts one row for each payment into the table ledger, however
-// often the payment is delivered. The table has no unique constraint.
+// often the payment is delivered. The table has no unique constraint. With -emit, it also publishes
+// one event for each row, through the outbox.
 //
 //	go run ./examples/payments -broker nats://127.0.0.1:4222 -store postgres://app@127.0.0.1/shop
 //
@@ -18,10 +19,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/open"
@@ -30,9 +33,9 @@ import (
 )
 
 type options struct {
-	broker, topic, store, db, mode, name, metrics string
-	attempts                                      int
-	lease                                         time.Duration
+	broker, topic, store, db, mode, name, metrics, emit string
+	attempts                                            int
+	lease                                               time.Duration
 }
 
 func parseFlags(args []string) (options, error) {
@@ -45,6 +48,7 @@ func parseFlags(args []string) (options, error) {
 	flags.StringVar(&o.mode, "mode", "", "tx, batch or lease (default: tx on PostgreSQL, and on SQLite without -db; else lease)")
 	flags.StringVar(&o.name, "name", "payments", "the consumer's name; instances that share it share the work")
 	flags.StringVar(&o.metrics, "metrics", "", "`address`, such as 127.0.0.1:9464, at which to serve /metrics and /ready")
+	flags.StringVar(&o.emit, "emit", "", "`topic` or subject to which each booked payment is published, in tx and batch mode")
 	flags.IntVar(&o.attempts, "attempts", 10, "tries before a failing payment becomes a dead letter; -1 never gives up")
 	flags.DurationVar(&o.lease, "lease", store.DefaultLease, "how soon the store and the broker give up on a dead instance")
 	if err := flags.Parse(args); err != nil {
@@ -60,6 +64,8 @@ func parseFlags(args []string) (options, error) {
 		return o, errors.New("no store: give -store postgres://user:password@host/database, or see -help")
 	case len(open.List(o.topic)) == 0:
 		return o, errors.New("no topic: give -topic payments")
+	case slices.Contains(open.List(o.topic), o.emit):
+		return o, errors.New("-emit is a -topic too, so each payment would come back for ever: name another")
 	case o.attempts < 1 && o.attempts != retry.Unlimited:
 		return o, fmt.Errorf("-attempts is %d: give 1 or more, or -1 never to give up", o.attempts)
 	case o.lease < store.MinLease:
@@ -109,7 +115,7 @@ func run(ctx context.Context, args []string) error {
 		}
 		defer db.Close()
 	}
-	handler, err := newHandler(ctx, o.mode, keys, db)
+	service, err := newService(ctx, o, keys, db)
 	if err != nil {
 		return err
 	}
@@ -126,11 +132,20 @@ func run(ctx context.Context, args []string) error {
 		}
 	}
 
-	return consumer.Run(ctx, consumer.Config{
+	running, ctx := errgroup.WithContext(ctx)
+	if service.outbox != nil {
+		if err := prepareTopic(ctx, source, o.emit); err != nil {
+			return fmt.Errorf("-emit %q: %w", o.emit, err)
+		}
+		running.Go(func() error { return service.outbox.Run(ctx, source.Publisher) })
+	}
+	config := consumer.Config{
 		Name:    o.name,
 		OrderBy: consumer.Field("account"),
 		Retry:   retry.Policy{Attempts: o.attempts},
 		Lease:   o.lease,
 		Health:  &health,
-	}, source, handler)
+	}
+	running.Go(func() error { return consumer.Run(ctx, config, source, service.handler) })
+	return running.Wait()
 }

@@ -178,6 +178,8 @@ func TestFlagsThatCannotWorkAreRefusedWithTheCure(t *testing.T) {
 		"give 1 or more":      {"-store", "memory:", "-attempts", "0"},
 		"-attempts is -2":     {"-store", "memory:", "-attempts", "-2"},
 		"give at least 10ms":  {"-store", "memory:", "-lease", "0"},
+		"-emit is a -topic":   {"-store", file, "-emit", "payments"},
+		"-emit needs a":       {"-store", file, "-emit", "booked", "-mode", "lease"},
 		"give -db":            {"-store", "memory:"},
 		"with transactions":   {"-store", "memory:", "-mode", "tx"},
 		"on PostgreSQL":       {"-store", file, "-mode", "batch"},

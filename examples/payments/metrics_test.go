@@ -19,7 +19,7 @@ func TestMetricsAndReadinessAreServed(t *testing.T) {
 	t.Parallel()
 	url, send := onJetStream(t, "payments")
 	addr, file := servers.FreeAddr(), filepath.Join(t.TempDir(), "shop.db")
-	service, log := start(t, []string{"-broker", url, "-store", "sqlite:" + file, "-metrics", addr})
+	service, log := start(t, []string{"-broker", url, "-store", "sqlite:" + file, "-metrics", addr, "-emit", "booked"})
 	awaitConsuming(t, log)
 	get := func(t require.TestingT, path string) string {
 		response, err := http.Get("http://" + addr + path)
@@ -38,6 +38,7 @@ func TestMetricsAndReadinessAreServed(t *testing.T) {
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		assert.Contains(c, get(c, "/metrics"),
 			`semel_messages_total{semel_consumer="payments",semel_key_origin="idempotency_key",semel_outcome="duplicate"} 2`)
+		assert.Contains(c, get(c, "/metrics"), `semel_outbox_sent_total{semel_outbox="semel_outbox"} 1`)
 	}, patience, tick)
 
 	// The alerts in the manual name only metrics and labels that exist.
