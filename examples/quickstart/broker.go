@@ -5,10 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -19,39 +17,6 @@ const (
 	keyHeader = "Idempotency-Key"
 	accounts  = 101
 )
-
-// startBroker runs a JetStream server inside this process, with no port, and creates the stream.
-func startBroker(ctx context.Context) (_ jetstream.JetStream, stop func(), err error) {
-	dir, err := os.MkdirTemp("", "semel-quickstart-")
-	if err != nil {
-		return nil, nil, err
-	}
-	broker, err := server.NewServer(&server.Options{JetStream: true, StoreDir: dir, DontListen: true, NoSigs: true})
-	if err != nil {
-		return nil, nil, errors.Join(err, os.RemoveAll(dir))
-	}
-	broker.Start()
-	var conn *nats.Conn
-	stop = func() {
-		conn.Close()
-		broker.Shutdown()
-		broker.WaitForShutdown()
-		_ = os.RemoveAll(dir)
-	}
-	conn, err = nats.Connect("", nats.InProcessServer(broker))
-	var js jetstream.JetStream
-	if err == nil {
-		js, err = jetstream.New(conn)
-	}
-	if err == nil {
-		_, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: stream, Subjects: []string{subject}})
-	}
-	if err != nil {
-		stop()
-		return nil, nil, err
-	}
-	return js, stop, nil
-}
 
 // publish sends the payments, and returns the number of messages that this took.
 func publish(ctx context.Context, js jetstream.JetStream) (sent int, err error) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/nats"
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/examples/internal/embedded"
 	"github.com/semel-go/semel/store/memory"
 )
 
@@ -64,7 +65,7 @@ func main() {
 func run(out io.Writer) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	js, stop, err := startBroker(ctx)
+	js, stop, err := embedded.JetStream(ctx, stream, subject)
 	if err != nil {
 		return err
 	}
