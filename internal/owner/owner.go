@@ -7,6 +7,7 @@
 package owner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -20,9 +21,9 @@ const (
 	// PollEvery is how often a standby reads the role's record.
 	PollEvery = 200 * time.Millisecond
 	// keep is how long the record of a role that nobody wants any more stays in the store.
-	keep = time.Hour
-	kind = "owner"
-	key  = "owner"
+	keep     = time.Hour
+	roleKind = "owner"
+	key      = "owner"
 )
 
 // A Role is something that one instance does at a time.
@@ -35,11 +36,14 @@ type Role struct {
 	// OnStandBy, if set, is called after each try that didn't get the role, with
 	// the instance that has it or the store's error.
 	OnStandBy func(owner string, err error)
+
+	// kind is set for a claim that is no role of the caller's.
+	kind string
 }
 
 // scope has the name as its tenant, where a scan of the store can read it.
 func (r Role) scope() store.Scope {
-	return store.Scope{Name: r.Consumer, Topic: notes.Topic(kind), Tenant: r.Name}
+	return store.Scope{Name: r.Consumer, Topic: notes.Topic(cmp.Or(r.kind, roleKind)), Tenant: r.Name}
 }
 
 // Run calls work each time that this instance gets the role, and lets go when work
@@ -66,23 +70,10 @@ func (r Role) Run(ctx context.Context, work func(ctx context.Context) error) err
 
 // await stands by until it has the role. It returns no claim if ctx ends first.
 func (r Role) await(ctx context.Context) (*store.Claim, error) {
-	for vacant := true; ; {
-		var owner string
-		var err error
-		if !vacant { // A read costs the store less than a claim that is refused.
-			owner, err = r.Owner(ctx)
-			vacant = err == nil && owner == ""
-		}
-		if vacant {
-			var answer store.Answer
-			answer, err = r.Store.Claim(ctx, store.Request{Scope: r.scope(), Key: key, Lease: r.Lease, Retention: keep})
-			if answer.Status == store.Acquired {
-				return answer.Claim, nil
-			}
-			// A claim that failed may have landed, and only another claim takes it up.
-			if vacant = err != nil; !vacant {
-				owner, err = r.Owner(ctx)
-			}
+	for c := (candidate{Role: r}); ; {
+		claim, owner, err := c.try(ctx)
+		if claim != nil {
+			return claim, nil
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -96,6 +87,28 @@ func (r Role) await(ctx context.Context) (*store.Claim, error) {
 			return nil, nil
 		}
 	}
+}
+
+// A candidate tries for one role, again and again.
+type candidate struct {
+	Role
+	// unsure is set after a claim that failed. It may have landed, and only another claim takes it up.
+	unsure bool
+}
+
+// try returns the role's claim, or else its owner.
+func (c *candidate) try(ctx context.Context) (claim *store.Claim, owner string, err error) {
+	if !c.unsure { // A read costs the store less than a claim that is refused.
+		if owner, err = c.Owner(ctx); owner != "" || err != nil {
+			return nil, owner, err
+		}
+	}
+	answer, err := c.Store.Claim(ctx, store.Request{Scope: c.scope(), Key: key, Lease: c.Lease, Retention: keep})
+	if c.unsure = err != nil; c.unsure || answer.Status == store.Acquired {
+		return answer.Claim, "", err
+	}
+	owner, err = c.Owner(ctx)
+	return nil, owner, err
 }
 
 // hold runs work under the claim, and releases that.
@@ -115,17 +128,20 @@ func (r Role) hold(ctx context.Context, claim *store.Claim, work func(context.Co
 // Owner returns the host and process ID of the instance that has the role, or "" if none has.
 func (r Role) Owner(ctx context.Context) (string, error) {
 	record, err := r.Store.Find(ctx, r.scope().ID(key))
-	_, owner, _ := InRecord(record)
-	return owner, err
+	return liveHolder(record), err
 }
 
 // InRecord reports whether the record is a role's, and gives the role's name and its owner, if it has one.
 func InRecord(record store.Record) (name, owner string, isRole bool) {
-	if record.Scope.Topic != notes.Topic(kind) {
+	if record.Scope.Topic != notes.Topic(roleKind) {
 		return "", "", false
 	}
+	return record.Scope.Tenant, liveHolder(record), true
+}
+
+func liveHolder(record store.Record) string {
 	if record.LeaseLeft > 0 {
-		owner = record.Holder
+		return record.Holder
 	}
-	return record.Scope.Tenant, owner, true
+	return ""
 }
