@@ -188,7 +188,8 @@ func (t *ackTracker) answer(replies []string, answer []byte) error {
 }
 
 // close sends the last acknowledgements, gives back what is still held, and
-// waits until the server has acted on both. It follows run.
+// waits until the server has acted on both. It follows run. A message that is
+// settled later leaves the held ones, and the server is not told.
 func (t *ackTracker) close(ctx context.Context) error {
 	t.mu.Lock()
 	t.closing = true
@@ -198,7 +199,7 @@ func (t *ackTracker) close(ctx context.Context) error {
 	unfinished := t.heldReplies()
 	t.mu.Lock()
 	done := t.done
-	t.held, t.done = nil, nil
+	t.done = nil
 	t.mu.Unlock()
 	err := errors.Join(t.answer(done, answerDone), t.answer(unfinished, answerGiveBack))
 	if err != nil || t.lastReply == "" {

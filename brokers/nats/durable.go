@@ -34,6 +34,8 @@ type durable struct {
 	stream   jetstream.StreamConfig
 	name     string
 	subjects []string
+	// after is the sequence after which it starts, if it has to be created.
+	after uint64
 }
 
 // A binding is a durable that exists, as it was when it was found.
@@ -212,6 +214,9 @@ func (d durable) create(ctx context.Context, ackWait time.Duration, maxAckPendin
 	config := jetstream.ConsumerConfig{
 		Durable: d.name, AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait,
 		MaxDeliver: -1, MaxAckPending: maxAckPending, Metadata: map[string]string{ackWaitNote: ackWait.String()},
+	}
+	if d.after > 0 {
+		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, d.after+1
 	}
 	// Permissions can name a single filter, but only in this field.
 	if len(d.subjects) == 1 {

@@ -35,6 +35,8 @@ type progress struct {
 // happened while no instance ran, and so that one instance alone reports each loss.
 type lossCheck struct {
 	note notes.Note
+	// ignoreThrough is the last sequence that the durables of another number of shards answer for.
+	ignoreThrough int64
 
 	mu   sync.Mutex
 	last progress
@@ -62,7 +64,7 @@ type loss struct {
 func (c *lossCheck) run(ctx context.Context, s snapshot, givenBack []int64) loss {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	next, lost := s.since(c.last, givenBack)
+	next, lost := s.since(c.last, c.ignoreThrough, givenBack)
 	unchanged := next.Deliveries == c.last.Deliveries && next.Passed == c.last.Passed && next.Waiting == c.last.Waiting
 	if c.note.Store != nil && (!unchanged || lost.count > 0 || len(givenBack) > 0 || c.last.At.IsZero()) {
 		ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
@@ -73,7 +75,7 @@ func (c *lossCheck) run(ctx context.Context, s snapshot, givenBack []int64) loss
 			if json.Unmarshal(stored, &before) != nil || before.At.Before(c.last.At) {
 				before = c.last
 			}
-			next, lost = s.since(before, givenBack)
+			next, lost = s.since(before, c.ignoreThrough, givenBack)
 			encoded, _ := json.Marshal(next) // it holds only numbers and the server's times
 			return encoded
 		})
@@ -83,7 +85,7 @@ func (c *lossCheck) run(ctx context.Context, s snapshot, givenBack []int64) loss
 }
 
 // since returns the progress in s, and what was lost on the way from before.
-func (s snapshot) since(before progress, givenBack []int64) (now progress, lost loss) {
+func (s snapshot) since(before progress, ignoreThrough int64, givenBack []int64) (now progress, lost loss) {
 	delivered, removed := int64(s.durable.Delivered.Stream), int64(max(s.stream.State.FirstSeq, 1)-1)
 	now = progress{Created: s.durable.Created, At: s.durable.TimeStamp, Deliveries: int64(s.durable.Delivered.Consumer), Passed: delivered}
 	switch {
@@ -91,6 +93,9 @@ func (s snapshot) since(before progress, givenBack []int64) (now progress, lost 
 		before = now
 	case now.At.Before(before.At):
 		return before, lost // another instance has looked since
+	}
+	if before.Passed < ignoreThrough {
+		before.Passed, before.Waiting, before.GivenBack = ignoreThrough, 0, nil
 	}
 	now.Passed, now.Waiting = max(before.Passed, delivered, removed), int64(s.durable.NumPending)
 	deliveries, overtaken := now.Deliveries-before.Deliveries, max(removed-max(before.Passed, delivered), 0)

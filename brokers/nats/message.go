@@ -15,12 +15,14 @@ import (
 // A delivery is what the server says of a stored message in its reply subject.
 type delivery struct {
 	count, sequence, storedAt int64
+	// number counts the deliveries of all messages by the durable.
+	number int64
 }
 
 // parseDelivery reads either form of the subject, without allocating:
 //
-//	$JS.ACK.stream.consumer.count.sequence.delivery.time.pending
-//	$JS.ACK.domain.account.stream.consumer.count.sequence.delivery.time.pending[.more]
+//	$JS.ACK.stream.consumer.count.sequence.number.time.pending
+//	$JS.ACK.domain.account.stream.consumer.count.sequence.number.time.pending[.more]
 func parseDelivery(reply string) (d delivery, ok bool) {
 	const shortForm, longForm, numbers = 7, 9, 5
 	rest, ok := strings.CutPrefix(reply, "$JS.ACK.")
@@ -38,9 +40,7 @@ func parseDelivery(reply string) (d delivery, ok bool) {
 		ok = ok && err == nil
 		return n
 	}
-	d.count, d.sequence = next(), next()
-	_, rest, _ = strings.Cut(rest, ".")
-	d.storedAt = next()
+	d.count, d.sequence, d.number, d.storedAt = next(), next(), next(), next()
 	return d, ok
 }
 

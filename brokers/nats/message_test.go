@@ -8,6 +8,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/semel-go/semel/consumer"
 )
 
 func FuzzDeliveryIsReadAsTheClientReadsIt(f *testing.F) {
@@ -24,9 +26,9 @@ func FuzzDeliveryIsReadAsTheClientReadsIt(f *testing.F) {
 			return
 		}
 		// The client reads a malformed number as zero.
-		if want.NumDelivered > 0 && want.Sequence.Stream > 0 && want.Timestamp.UnixNano() > 0 && max(want.NumDelivered, want.Sequence.Stream) < 1<<63 {
+		if want.NumDelivered > 0 && want.Sequence.Stream > 0 && want.Sequence.Consumer > 0 && want.Timestamp.UnixNano() > 0 && max(want.NumDelivered, want.Sequence.Stream, want.Sequence.Consumer) < 1<<63 {
 			require.True(t, ok)
-			assert.Equal(t, delivery{int64(want.NumDelivered), int64(want.Sequence.Stream), want.Timestamp.UnixNano()}, got)
+			assert.Equal(t, delivery{int64(want.NumDelivered), int64(want.Sequence.Stream), want.Timestamp.UnixNano(), int64(want.Sequence.Consumer)}, got)
 		}
 	})
 }
@@ -45,4 +47,14 @@ func TestAnswersForAVanishedMessageCannotSettleItsSuccessor(t *testing.T) {
 	successor.Ack()
 	assert.Empty(t, l.done)
 	assert.Empty(t, l.heldReplies())
+}
+
+// Instances of two releases read the same shards during a deploy, so these never change.
+func TestShardsKeepTheirNamesAndTheirLanes(t *testing.T) {
+	assert.Equal(t, "billing_shard2of6", durable{name: "billing"}.divided(6)[1].name)
+	assert.Equal(t, []int{1, 6}, shardCounts([]string{"billing_shard2of6", "billing2", "billing", "audit_shard1of2", "billing_shard1of0"}, "billing"))
+	byAccount := shard{orderBy: consumer.Field("account")}
+	const abc = uint64(0xba7816bf8f01cfea) // the start of its SHA-256
+	assert.Equal(t, abc, byAccount.laneOf(&consumer.Message{Body: []byte(`{"account":"abc"}`)}))
+	assert.Equal(t, abc, byAccount.laneOf(&consumer.Message{Topic: "abc"}))
 }

@@ -20,6 +20,8 @@ const (
 	// pullExpiry is short because a pull can't be cancelled without stranding the
 	// messages in transit, so a shutdown waits for the open one to end.
 	pullExpiry = 500 * time.Millisecond
+	// ownerPullExpiry is shorter still, since the next owner waits for that end too.
+	ownerPullExpiry = 200 * time.Millisecond
 	// pullSilence is how long a pull may bring nothing before it counts as lost.
 	pullSilence = pullExpiry + 2*time.Second
 )
@@ -44,21 +46,30 @@ type puller struct {
 	// own byte limit allows fuller pulls, but never passes a larger message, and
 	// moves a redelivery that doesn't fit to the back of the queue.
 	byCount, alwaysByCount bool
+	mode                   readMode
+
+	// next is the number that the next delivery has if none goes elsewhere.
+	next    int64
+	sawGap  bool
+	lastGap time.Time
+	// reconnects is the connection's count, when the latest pull was sent.
+	reconnects uint64
 }
 
-func newPuller(b binding, alwaysByCount bool) (*puller, error) {
+func newPuller(b durable, start *jetstream.ConsumerInfo, mode readMode, alwaysByCount bool) (*puller, error) {
 	conn := b.js.Conn()
 	p := &puller{
-		conn: conn, subject: apiSubject(b.js, "CONSUMER.MSG.NEXT."+b.stream.Name+"."+b.name), limits: b.info.Config,
+		conn: conn, subject: apiSubject(b.js, "CONSUMER.MSG.NEXT."+b.stream.Name+"."+b.name), limits: start.Config,
 		// There is room for a pull that was given up as lost to land after all.
 		inbox: conn.NewInbox() + ".", arrived: make(chan *nats.Msg, 3*maxBatch),
 		silence: time.NewTimer(pullSilence), byCount: true, alwaysByCount: alwaysByCount,
+		mode: mode, next: int64(start.Delivered.Consumer) + 1, lastGap: time.Now(),
 	}
 	var err error
 	if p.sub, err = conn.ChanSubscribe(p.inbox+"*", p.arrived); errors.Is(err, nats.ErrConnectionClosed) {
 		return nil, errClosed
 	} else if err != nil {
-		return nil, fmt.Errorf("subscribe for the messages of %v: %w", b.durable, err)
+		return nil, fmt.Errorf("subscribe for the messages of %v: %w", b, err)
 	}
 	return p, nil
 }
@@ -84,13 +95,16 @@ func (p *puller) request(messages, bytes int) (body []byte, batch, maxBytes int)
 		batch, bytes = min(batch, max(1, bytes/int(max(1, p.conn.MaxPayload())))), 0
 	}
 	expiry := min(pullExpiry, cmp.Or(p.limits.MaxRequestExpires/2, pullExpiry))
+	if p.mode != shared {
+		expiry = min(expiry, ownerPullExpiry)
+	}
 	return fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, batch, bytes, expiry), batch, bytes
 }
 
 // pull asks for messages and passes each to take as it arrives. When ctx ends it
 // calls onStop, and still takes the rest, so that they can be given back.
 func (p *puller) pull(ctx context.Context, messages, bytes int, take func(*nats.Msg, delivery), onStop func()) error {
-	p.pulls++
+	p.pulls, p.reconnects = p.pulls+1, p.conn.Stats().Reconnects
 	reply := p.inbox + strconv.FormatUint(p.pulls, 36)
 	body, expected, bytesLeft := p.request(messages, bytes)
 	if err := p.conn.PublishRequest(p.subject, reply, body); err != nil {
@@ -118,7 +132,12 @@ func (p *puller) pull(ctx context.Context, messages, bytes int, take func(*nats.
 
 		if d, stored := parseDelivery(msg.Reply); stored {
 			expected--
-			p.byCount = tooLarge || d.count > 1
+			if d.number != p.next {
+				p.sawGap, p.lastGap = true, time.Now()
+			}
+			p.next = d.number + 1
+			// A reader that keeps order sorts its redeliveries itself.
+			p.byCount = tooLarge || d.count > 1 && p.mode != inOrder
 			// The server says nothing when it ends a pull whose bytes are met exactly.
 			if bytesLeft -= msg.Size(); bytesLeft == 0 {
 				expected = 0

@@ -42,7 +42,7 @@ func (s *letterStream) readerOf(ctx context.Context, source string) (readerState
 		return left, err
 	}
 	durables, err := durablesOn(ctx, s.js, streams[at])
-	if err != nil || !slices.Contains(durables, durableName(s.consumer)) {
+	if err != nil || len(shardCounts(durables, durableName(s.consumer))) == 0 {
 		return left, err
 	}
 	// A reader has no pull open for a moment after each one.
@@ -59,7 +59,7 @@ func (s *letterStream) readerOf(ctx context.Context, source string) (readerState
 }
 
 func (s *letterStream) idleCure(source string) string {
-	return fmt.Sprintf("start the consumer there, or if it has left that stream, delete its durable: nats consumer rm %s %s", source, durableName(s.consumer))
+	return fmt.Sprintf("start the consumer there, or if it has left that stream, delete its durables: nats consumer rm %s %s", source, durableName(s.consumer))
 }
 
 // targetFor returns the source whose reader gets the replays of a source. That is the

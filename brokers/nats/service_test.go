@@ -44,7 +44,8 @@ type service struct {
 func newService(t *testing.T) *service {
 	s := &service{t: t, store: memory.New(), seen: new(witness)}
 	s.config = consumer.Config{Name: "billing", Logger: slog.New(slog.NewTextHandler(s.seen, nil)), Observer: s.seen, Health: new(consumer.Health)}
-	t.Cleanup(func() { require.NoError(t, s.store.Close()) })
+	keys := s.store
+	t.Cleanup(func() { require.NoError(t, keys.Close()) })
 	return s
 }
 
@@ -61,10 +62,10 @@ type instance struct {
 func (s *service) start(source *nats.Source, try func(context.Context, *consumer.Message) error) *instance {
 	ctx, cancel := context.WithCancel(context.Background())
 	in, config := &instance{t: s.t, cancel: cancel, ended: make(chan struct{})}, s.config
-	opened := make(chan struct{})
+	opened, keys := make(chan struct{}), s.store
 	go func() {
 		defer close(in.ended)
-		in.err = consumer.Run(ctx, config, announcing{source, opened}, consumer.Lease(s.store, func(ctx context.Context, m *consumer.Message) error {
+		in.err = consumer.Run(ctx, config, announcing{source, opened}, consumer.Lease(keys, func(ctx context.Context, m *consumer.Message) error {
 			if err := try(ctx, m); err != nil {
 				return err
 			}

@@ -31,6 +31,14 @@ type Config struct {
 	// DeadLetterPrefix starts the subjects of a dead-letter stream when that is
 	// created. The default is "_SEMEL".
 	DeadLetterPrefix string
+	// Shards divides the lanes of [consumer.Config.OrderBy] among that many durables,
+	// which the instances share out evenly. Without it, one instance reads while the
+	// others stand by. Every shard is sent every message, so choose a small number,
+	// at most 64. It may change from one deploy to the next.
+	//
+	// OrderBy must depend on the message's topic, headers and body alone. Change the
+	// number of shards whenever OrderBy changes.
+	Shards int
 }
 
 // A Source reads a JetStream stream for [consumer.Run].
@@ -55,6 +63,9 @@ func NewSource(conn *nats.Conn, config Config) *Source {
 
 // Open binds to the durable consumer of the subscription's name, or creates it
 // at the start of the stream. It refuses one that could drop messages.
+//
+// With an OrderBy, each durable has one owner at a time, which keeps that order across
+// instances and crashes. An instance that owns none stands by.
 func (s *Source) Open(ctx context.Context, sub consumer.Subscription) (consumer.Feed, error) {
 	f, err := s.open(ctx, sub)
 	if err != nil {
@@ -72,10 +83,15 @@ func (s *Source) open(ctx context.Context, sub consumer.Subscription) (*feed, er
 	if err != nil {
 		return nil, err
 	}
-	source := durable{js: js, stream: stream, name: durableName(sub.Name), subjects: s.config.Subjects}
 	// An unsafe consumer is refused before anything is created.
-	if _, err := source.check(ctx); err != nil {
+	shards, err := s.planShards(ctx, js, stream, sub)
+	if err != nil {
 		return nil, err
+	}
+	for _, d := range shards.durables() {
+		if _, err := d.check(ctx); err != nil {
+			return nil, err
+		}
 	}
 
 	f := &feed{js: js, sub: sub, stream: stream}
@@ -90,13 +106,12 @@ func (s *Source) open(ctx context.Context, sub consumer.Subscription) (*feed, er
 		}
 		f.replays = f.replayInput(replays)
 	}
-	bound, err := source.bind(ctx, sub)
-	f.source = &input{binding: bound, part: "fetch", losses: newLossCheck(sub, source)}
+	f.sources, err = shards.bind(ctx)
 	return f, err
 }
 
 // Check runs the checks of [Source.Open], and creates nothing. It also fails while
-// the durable is paused. When Config names
+// the durable is paused, and names the owners if sub has a Store. When Config names
 // no subject and no stream, it checks the server and the dead letters alone.
 func (s *Source) Check(ctx context.Context, sub consumer.Subscription) []store.Finding {
 	js, err := s.connect(ctx)
@@ -109,14 +124,24 @@ func (s *Source) Check(ctx context.Context, sub consumer.Subscription) []store.F
 		stream, err = findStream(ctx, js, s.config)
 		findings = append(findings, store.Finding{Check: "stream", Err: err})
 		if err == nil {
-			source := durable{js: js, stream: stream, name: durableName(sub.Name), subjects: s.config.Subjects}
-			findings = append(findings, store.Finding{Check: "consumer", Err: source.checkRunning(ctx)})
+			findings = append(findings, s.checkDurables(ctx, js, stream, sub)...)
 		}
 	}
 	if sub.DeadLetters {
 		findings = append(findings, store.Finding{Check: "dead letters", Err: s.letterStream(js, sub.Name, stream.Replicas).check(ctx, stream.Name)})
 	}
 	return findings
+}
+
+func (s *Source) checkDurables(ctx context.Context, js jetstream.JetStream, stream jetstream.StreamConfig, sub consumer.Subscription) []store.Finding {
+	shards, err := s.planShards(ctx, js, stream, sub)
+	if err != nil {
+		return []store.Finding{{Check: "consumer", Err: err}}
+	}
+	for _, d := range shards.durables() {
+		err = errors.Join(err, d.checkRunning(ctx))
+	}
+	return append([]store.Finding{{Check: "consumer", Err: err}}, shards.owners(ctx)...)
 }
 
 // connect returns the JetStream API once it has answered.

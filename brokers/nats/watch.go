@@ -24,9 +24,11 @@ const (
 	recheckAfter = time.Second
 )
 
+func (f *feed) watchInterval() time.Duration { return min(max(f.sub.Lease/2, retryEvery), watchEvery) }
+
 // watch looks at the durable until ctx ends, or until it finds what no retry can mend.
 func (r *reader) watch(ctx context.Context) error {
-	every := min(max(r.feed.sub.Lease/2, retryEvery), watchEvery)
+	every := r.feed.watchInterval()
 	for wait := every; pause.For(ctx, wait); {
 		_, err := r.look(ctx)
 		if retry.IsPermanent(err) {
@@ -49,21 +51,23 @@ func (r *reader) look(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 		return nil, err
 	}
 	r.feed.intake.Outage(r.watchPart(), r.checkNotPaused(s.durable))
-	r.backlog.Store(int64(s.durable.NumPending))
+	r.backlog.Store(r.ownPart(int64(s.durable.NumPending)))
 	r.feed.reportBacklog()
-	r.checkLosses(ctx, s, nil)
+	r.recordProgress(ctx, s, nil)
 	return s.durable, nil
 }
 
 func (r *reader) watchPart() string { return r.part + " keep-alive" }
 
-func (r *reader) checkLosses(ctx context.Context, s snapshot, givenBack []int64) {
+// recordProgress keeps what a later instance needs to know in the store, and reports losses.
+func (r *reader) recordProgress(ctx context.Context, s snapshot, givenBack []int64) {
 	if r.losses == nil {
 		return
 	}
+	r.shard.saveSample(ctx, s.durable.Created)
 	switch lost := r.losses.run(ctx, s, givenBack); {
 	case lost.count > 0:
-		r.feed.intake.Lost(int(lost.count), s.describe(lost))
+		r.feed.intake.Lost(int(r.ownPart(lost.count)), s.describe(lost))
 	case lost.possible:
 		r.feed.sub.Logger.WarnContext(ctx, "semel: the broker may have dropped messages of this consumer's subjects", "error", s.describe(lost))
 	}
@@ -111,8 +115,12 @@ func checkConnection(conn *nats.Conn) error {
 }
 
 // isNamedIn reports whether the subject that refusal quotes is this durable's, and
-// not that of another on the same connection whose name starts alike.
+// not that of another on the same connection whose name starts alike. A reader can do
+// without a reset.
 func (r *reader) isNamedIn(refusal error) bool {
+	if strings.Contains(refusal.Error(), ".CONSUMER.RESET.") {
+		return false
+	}
 	tokens := "." + r.stream.Name + "." + r.name
 	return strings.Contains(refusal.Error(), tokens+".") || strings.Contains(refusal.Error(), tokens+`"`)
 }

@@ -61,6 +61,11 @@ func broker(ctx context.Context, url string, options BrokerOptions) (*Source, er
 			Subjects: options.Topics, Stream: a.take("stream"),
 			Domain: a.take("domain"), DeadLetterPrefix: a.take("dead_letter_prefix"),
 		}
+		shards, err := a.number("shards")
+		if err != nil {
+			return nil, err
+		}
+		config.Shards = int(shards)
 		conn, err := connectNATS(ctx, a, options.Security)
 		if err != nil {
 			return nil, err

@@ -36,7 +36,7 @@ func (a *app) checkCommand() *cobra.Command {
 			failed += a.report("store", a.checkStore(cmd.Context()))
 		}
 		if a.brokerURL != "" {
-			failed += a.report("broker", a.checkBroker(cmd.Context(), open.List(topics)))
+			failed += a.report("broker", a.checkBroker(cmd.Context(), open.List(topics), a.readsStore() && failed == 0))
 		}
 		if failed > 0 {
 			return fmt.Errorf("%s failed", text.Plural(failed, "check"))
@@ -61,14 +61,26 @@ func (a *app) checkStore(ctx context.Context) (findings []store.Finding) {
 	return append([]store.Finding{{Check: "open", Err: err}}, findings...)
 }
 
-func (a *app) checkBroker(ctx context.Context, topics []string) (findings []store.Finding) {
+// checkBroker also names the owners of JetStream durables, if it may read the store.
+func (a *app) checkBroker(ctx context.Context, topics []string, withStore bool) (findings []store.Finding) {
 	if a.name == "" || len(topics) == 0 {
 		a.note("give --name and --topic to check all that a consumer needs of the broker")
 	}
 	err := a.withBroker(ctx, topics, func(source *open.Source) error {
 		sub := consumer.Subscription{Name: a.name, Lease: store.DefaultLease, DeadLetters: a.name != "", Logger: slog.New(slog.DiscardHandler)}
-		findings = a.runChecks(ctx, func(ctx context.Context) []store.Finding { return source.Check(ctx, sub) })
-		return nil
+		check := func(ctx context.Context) []store.Finding { return source.Check(ctx, sub) }
+		if source.NATS != nil {
+			sub.OrderBy = consumer.BySubject // for the consumer's own, which shards need
+		}
+		if source.NATS == nil || !withStore {
+			findings = a.runChecks(ctx, check)
+			return nil
+		}
+		return a.withStore(ctx, existing, func(s *open.Backend) error {
+			sub.Store = s.Store
+			findings = a.runChecks(ctx, check)
+			return nil
+		})
 	})
 	if a.name == "" { // then there is no group or durable to check
 		findings = slices.DeleteFunc(findings, func(f store.Finding) bool { return strings.HasPrefix(f.Check, "group") || f.Check == "consumer" })
