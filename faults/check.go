@@ -16,7 +16,9 @@ type evidence struct {
 	Effects  []effect // in order of Seq
 	Letters  []letter
 	Commits  []commit
-	// Ordered is set where the broker keeps each account's order.
+	// Stored has the Ref of each message in the broker's order, where the producer's resends can change that.
+	Stored []int
+	// Ordered is set where each account's order must hold.
 	Ordered bool
 	// Lanes is set where an instance handles an account's payments one at a time.
 	Lanes bool
@@ -173,8 +175,13 @@ func (c *checker) checkIDs() {
 
 // checkOrder looks at first effects, since a holder that was cut off may repeat one late.
 func (c *checker) checkOrder() {
+	position := map[int]int{}
+	for i, ref := range slices.Backward(c.Stored) {
+		position[ref] = i
+	}
 	previous := map[string]effect{}
-	for _, p := range c.Payments {
+	byFirstCopy := func(a, b payment) int { return cmp.Compare(position[a.Ref], position[b.Ref]) }
+	for _, p := range slices.SortedStableFunc(slices.Values(c.Payments), byFirstCopy) {
 		if len(c.effectsOf[p.Ref]) == 0 {
 			continue
 		}

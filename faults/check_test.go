@@ -62,6 +62,7 @@ func TestEachBrokenPromiseIsFound(t *testing.T) {
 		"two payments share an ID":        {idsAreStable, func(e *evidence) { e.Effects[1].ID = "one" }},
 		"a repeat has a new ID":           {idsAreStable, func(e *evidence) { e.rerun(1, 1); e.hit(kill, 1, 11); e.Effects[2].ID = "new" }},
 		"an account's payments swap":      {orderHolds, func(e *evidence) { e.Effects[0].Seq = 9 }},
+		"the broker's order is not kept":  {orderHolds, func(e *evidence) { e.Stored = []int{2, 1, 2, 3} }},
 		"an offset goes back":             {offsetsRise, func(e *evidence) { e.Commits = append(e.Commits, commit{0, 2, second(13)}) }},
 		"an offset is ahead of an effect": {offsetsWait, func(e *evidence) { e.Commits[0].Offset = 2 }},
 	} {

@@ -52,6 +52,12 @@ const (
 	twoAttempts scenario = "two-attempts"
 	// poisoned has a payment in each round that kills its process.
 	poisoned scenario = "poison"
+
+	// These are for JetStream. In the others, one instance owns one durable on one server.
+	unordered      scenario = "unordered"
+	sharded        scenario = "shards"
+	cluster        scenario = "cluster"
+	shardedCluster scenario = "cluster-shards"
 )
 
 var combinations = []combination{
@@ -73,6 +79,10 @@ var combinations = []combination{
 	{onNATS, inSQLite, modeLease, everything},
 	{onNATS, inSQLite, modeTx, everything},
 	{onNATS, inPostgres, modeLease, poisoned},
+	{onNATS, inPostgres, modeTx, unordered},
+	{onNATS, inPostgres, modeLease, sharded},
+	{onNATS, inPostgres, modeTx, cluster},
+	{onNATS, inPostgres, modeShared, shardedCluster},
 	{onKafka, inPostgres, modeMixed, graceful},
 	{onNATS, inPostgres, modeMixed, graceful},
 	{onNATS, inPostgres, modeLease, graceful},
@@ -86,6 +96,21 @@ func (c combination) String() string {
 		name += "/" + string(c.Scenario)
 	}
 	return name
+}
+
+// ordered reports whether each account's payments must run in order.
+func (c combination) ordered() bool {
+	return c.Mode != modeWatermill && c.Mode.hole() == "" && c.Scenario != unordered
+}
+
+func (c combination) onCluster() bool { return c.Scenario == cluster || c.Scenario == shardedCluster }
+
+// shards is more than there are instances, and no multiple of that.
+func (c combination) shards() int {
+	if c.Scenario == sharded || c.Scenario == shardedCluster {
+		return fleetSize + 1
+	}
+	return 0
 }
 
 // hole is the promise that a control is known to break, and "" for semel.
@@ -112,8 +137,14 @@ func (c combination) traits() []trait {
 // faults are the kinds of fault that the combination meets.
 func (c combination) faults() []faultKind {
 	kinds := []faultKind{restart, leave, join}
+	if c.Broker == onNATS && c.ordered() {
+		kinds[0] = deploy
+	}
 	if c.Scenario == graceful || c.Scenario == poisoned {
 		return kinds
+	}
+	if c.onCluster() {
+		return append(kinds, kill, kill, freeze, storeCut, storeDrop, brokerCut, brokerDrop, brokerRestart, brokerFreeze, leaderChange, leaderChange)
 	}
 	kinds = append(kinds, kill, kill, freeze, brokerRestart, brokerCut, brokerSlow, brokerDrop)
 	if c.Store == inSQLite {

@@ -31,6 +31,7 @@ func TestThePromisesHoldUnderFaultsAndTheControlsAreCaught(t *testing.T) {
 		short(combination{onNATS, inPostgres, modeLease, everything}, round{kill, storeCrash}),
 		short(combination{onNATS, inNATSKV, modeLease, everything}, round{storeDrop, brokerRestart}),
 		short(combination{onNATS, inSQLite, modeBatch, everything}, round{kill, brokerDrop}),
+		short(combination{onNATS, inPostgres, modeTx, shardedCluster}, round{kill, leaderChange}, round{deploy}),
 		short(combination{onNATS, inPostgres, modeWatermill, everything}, round{kill, storeCut}),
 		short(combination{onKafka, inPostgres, modeMixed, graceful}, round{restart, leave}),
 		short(combination{onNATS, inPostgres, modeMarkFirst, everything}, round{restart}),

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
+	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/owner"
 	"github.com/semel-go/semel/internal/testing/servers"
 )
 
@@ -27,6 +30,14 @@ func (t *trial) strike(kinds []faultKind) error {
 		kinds = slices.Concat(kinds[:at], kinds[at+1:], []faultKind{freeze})
 	}
 	first := t.random.IntN(fleetSize)
+	// A standby would feel nothing, so one of the faults that take a victim strikes the owner.
+	if owner, ok := t.ownerSeat(); ok {
+		for _, i := range t.random.Perm(len(kinds)) {
+			if slices.Contains([]faultKind{kill, freeze, restart, leave, storeCut, storeSlow, storeDrop}, kinds[i]) {
+				first = owner + fleetSize - i
+			}
+		}
+	}
 	length := between(t.random, lease/4, lease*3/2)
 	struck, mends := make([]fault, len(kinds)), make([]func() error, len(kinds))
 	for i, kind := range kinds {
@@ -56,6 +67,36 @@ func (t *trial) strike(kinds []faultKind) error {
 	return nil
 }
 
+// ownerSeat finds the instance that owns the JetStream durable, if there is one.
+func (t *trial) ownerSeat() (seat int, ok bool) {
+	if t.Broker != onNATS || !t.ordered() || t.shards() > 0 {
+		return 0, false
+	}
+	s, err := open.Store(t.ctx, t.rig.storeURL, open.StoreOptions{Inspect: true})
+	if err != nil {
+		return 0, false
+	}
+	defer s.Close()
+	holder, _ := owner.Role{Store: s.Store, Consumer: t.rig.name, Name: t.rig.name + "/" + t.rig.name}.Owner(t.ctx) // or chance picks
+	for i, s := range t.fleet.seats[:fleetSize] {
+		if s.current != nil && strings.HasSuffix(holder, fmt.Sprint(":", s.current.PID())) {
+			t.log.Info("OWNER", "instance", s.current.number)
+			return i, true
+		}
+	}
+	return 0, false
+}
+
+// replaceEach stops each instance in turn, once its predecessor's successor runs.
+func (t *trial) replaceEach() error {
+	for _, s := range t.fleet.seats[:fleetSize] {
+		if err := errors.Join(s.current.end(syscall.SIGTERM), t.awaitFleet()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // inject starts a fault, notes its victim, and returns the function that ends it.
 func (t *trial) inject(f *fault, s *seat) (mend func() error, err error) {
 	victim := s.current
@@ -68,6 +109,9 @@ func (t *trial) inject(f *fault, s *seat) (mend func() error, err error) {
 		return nothing, err
 	case restart:
 		return nothing, victim.end(syscall.SIGTERM)
+	case deploy:
+		f.Victim = everyone
+		return nothing, t.replaceEach()
 	case leave:
 		return func() error { s.wanted = true; return nil }, s.vacate()
 	case join:
@@ -82,26 +126,59 @@ func (t *trial) inject(f *fault, s *seat) (mend func() error, err error) {
 	case storeCrash:
 		f.Victim = everyone
 		return t.rig.storeServer.Start, t.rig.storeServer.Kill()
-	case brokerRestart:
+	case brokerRestart, brokerFreeze, leaderChange:
 		f.Victim = everyone
-		return t.rig.brokerServer.Start, t.rig.brokerServer.Kill()
+		return t.strikeLeader(f.Kind)
 	case storeCut, storeSlow, storeDrop:
-		return spoil(s.storeProxy, f.Kind), nil
+		return spoil(f.Kind, s.storeProxy), nil
 	case brokerCut, brokerSlow, brokerDrop:
 		f.Victim = everyone
-		return spoil(t.rig.brokerProxy, f.Kind), nil
+		return spoil(f.Kind, t.rig.brokerProxies...), nil
 	}
 	return nil, errors.New("unknown fault")
 }
 
-func spoil(proxy *servers.Proxy, kind faultKind) (mend func() error) {
-	switch kind {
-	case storeCut, brokerCut:
-		proxy.Cut()
-	case storeDrop, brokerDrop:
-		proxy.DropReplies()
-	default:
-		proxy.Delay(lease / 16)
+// strikeLeader acts on the broker, or in a cluster on the node that leads the consumer.
+func (t *trial) strikeLeader(kind faultKind) (mend func() error, err error) {
+	leader := 0
+	if js, ok := t.rig.broker.(*natsBroker); ok && t.onCluster() {
+		err := t.await("a leader", func() (bool, error) {
+			if leader, err = js.leader(t.ctx); err == nil && kind == leaderChange {
+				err = js.stepDown(t.ctx)
+			}
+			return err == nil, err
+		})
+		if err != nil {
+			return nil, err
+		}
 	}
-	return func() error { proxy.Restore(); return nil }
+	switch node := t.rig.brokerServers[leader]; kind {
+	case brokerRestart:
+		return node.Start, node.Kill()
+	case brokerFreeze:
+		// The others take up to nine seconds to elect a new leader, and the backlog must drain without this one.
+		return func() error {
+			return errors.Join(t.awaitDrain(), node.Signal(syscall.SIGCONT))
+		}, node.Signal(syscall.SIGSTOP)
+	}
+	return func() error { return nil }, nil
+}
+
+func spoil(kind faultKind, proxies ...*servers.Proxy) (mend func() error) {
+	for _, proxy := range proxies {
+		switch kind {
+		case storeCut, brokerCut:
+			proxy.Cut()
+		case storeDrop, brokerDrop:
+			proxy.DropReplies()
+		default:
+			proxy.Delay(lease / 16)
+		}
+	}
+	return func() error {
+		for _, proxy := range proxies {
+			proxy.Restore()
+		}
+		return nil
+	}
 }

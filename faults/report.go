@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -88,28 +89,32 @@ func (e *evidence) history(w io.Writer, p payment) {
 
 // writeTable prints the results as Markdown. The totals leave the controls out.
 func writeTable(w io.Writer, results []*result) {
-	fmt.Fprintln(w, "| Combination | Messages | Faults | Lost | Doubled | Repeats | Repeats a kill | Recovery, median | Longest | Result |")
-	fmt.Fprintln(w, "|---|--:|--:|--:|--:|--:|--:|--:|--:|---|")
-	var messages, faults, lost, doubled, repeats int
+	fmt.Fprintln(w, "| Combination | Messages | Faults | Lost | Doubled | Out of order | Repeats | Repeats a kill | Recovery, median | Longest | Result |")
+	fmt.Fprintln(w, "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|---|")
+	var messages, faults, lost, doubled, outOfOrder, repeats int
 	for _, r := range results {
 		if r.err != nil {
-			fmt.Fprintf(w, "| %s | | | | | | | | | %s |\n", r.combination, r.outcome())
+			fmt.Fprintf(w, "| %s | | | | | | | | | | %s |\n", r.combination, r.outcome())
 			continue
 		}
 		e, explained := r.evidence, 0
 		for _, n := range r.repeats {
 			explained += n
 		}
+		disorder := ""
+		if e.Ordered {
+			disorder = strconv.Itoa(r.count(orderHolds))
+		}
 		times := slices.Sorted(slices.Values(r.recoveries))
-		fmt.Fprintf(w, "| %s | %d | %d | %d | %d | %d | %s | %.1f s | %.1f s | %s |\n", r.combination,
-			len(e.Sent), len(e.Faults), r.count(nothingLost), r.count(nothingDoubled), explained, r.repeatsPerKill(),
+		fmt.Fprintf(w, "| %s | %d | %d | %d | %d | %s | %d | %s | %.1f s | %.1f s | %s |\n", r.combination,
+			len(e.Sent), len(e.Faults), r.count(nothingLost), r.count(nothingDoubled), disorder, explained, r.repeatsPerKill(),
 			times[len(times)/2].Seconds(), times[len(times)-1].Seconds(), r.outcome())
 		if r.Mode.hole() == "" {
 			messages, faults, repeats = messages+len(e.Sent), faults+len(e.Faults), repeats+explained
-			lost, doubled = lost+r.count(nothingLost), doubled+r.count(nothingDoubled)
+			lost, doubled, outOfOrder = lost+r.count(nothingLost), doubled+r.count(nothingDoubled), outOfOrder+r.count(orderHolds)
 		}
 	}
-	fmt.Fprintf(w, "| **All but the controls** | %d | %d | %d | %d | %d | | | | |\n", messages, faults, lost, doubled, repeats)
+	fmt.Fprintf(w, "| **All but the controls** | %d | %d | %d | %d | %d | %d | | | | |\n", messages, faults, lost, doubled, outOfOrder, repeats)
 }
 
 func (r *result) repeatsPerKill() string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
@@ -27,10 +28,12 @@ type rig struct {
 	storeURL, brokerURL, ledgerURL string
 	storeAddr                      string
 
-	storeServer, brokerServer *servers.Process
-	brokerProxy               *servers.Proxy
-	broker                    broker
-	ledger                    *ledger
+	storeServer *servers.Process
+	// A cluster has three servers, with a proxy before each.
+	brokerServers []*servers.Process
+	brokerProxies []*servers.Proxy
+	broker        broker
+	ledger        *ledger
 
 	closers []func() error
 }
@@ -39,7 +42,7 @@ func newRig(ctx context.Context, c combination, at site, dir string) (*rig, erro
 	r := &rig{name: "faults_" + strings.ToLower(rand.Text()[:10])}
 	err := r.startStore(c.Store, dir)
 	if err == nil {
-		err = r.startBroker(ctx, c.Broker, at)
+		err = r.startBroker(ctx, c, at)
 	}
 	if err == nil {
 		err = r.createLedger(ctx, c.Mode, at)
@@ -89,19 +92,41 @@ func (r *rig) startStore(kind storeKind, dir string) error {
 	return nil
 }
 
-func (r *rig) startBroker(ctx context.Context, kind brokerKind, at site) error {
-	if kind == onNATS {
-		s, err := servers.StartNATSProcess()
-		if err != nil {
+func (r *rig) startNATS(ctx context.Context, c combination) (err error) {
+	nodes := make([]*servers.NATSProcess, 1)
+	if c.onCluster() {
+		nodes, err = servers.StartNATSProcessCluster()
+	} else {
+		nodes[0], err = servers.StartNATSProcess()
+	}
+	if err != nil {
+		return err
+	}
+	var urls []string
+	for _, node := range nodes {
+		r.own(node)
+		r.brokerServers, urls = append(r.brokerServers, node.Process), append(urls, node.URL)
+	}
+	for _, node := range nodes {
+		if err := r.addProxy(servers.StartProxy(node.Addr)); err != nil {
 			return err
 		}
-		r.own(s)
-		if r.brokerProxy, err = servers.StartProxy(s.Addr); err != nil {
-			return err
-		}
-		r.own(r.brokerProxy)
-		r.brokerServer, r.brokerURL = s.Process, s.URL
-		return r.adopt(newJetStream(ctx, s.URL, r.name))
+	}
+	r.brokerURL = strings.Join(urls, ",")
+	return r.adopt(newJetStream(ctx, r.brokerURL, r.name, len(nodes)))
+}
+
+func (r *rig) addProxy(proxy *servers.Proxy, err error) error {
+	if err == nil {
+		r.brokerProxies = append(r.brokerProxies, proxy)
+		r.own(proxy)
+	}
+	return err
+}
+
+func (r *rig) startBroker(ctx context.Context, c combination, at site) error {
+	if c.Broker == onNATS {
+		return r.startNATS(ctx, c)
 	}
 	addrs := at.kafka
 	if addrs == nil {
@@ -110,11 +135,10 @@ func (r *rig) startBroker(ctx context.Context, kind brokerKind, at site) error {
 			return err
 		}
 		r.own(s)
-		if r.brokerProxy, err = s.StartProxy(); err != nil {
+		if err := r.addProxy(s.StartProxy()); err != nil {
 			return err
 		}
-		r.own(r.brokerProxy)
-		r.brokerServer, addrs = s.Process, s.Addrs
+		r.brokerServers, addrs = []*servers.Process{s.Process}, s.Addrs
 	}
 	r.brokerURL = "kafka://" + strings.Join(addrs, ",")
 	return r.adopt(newKafka(ctx, addrs, r.name))
@@ -153,8 +177,13 @@ func (r *rig) newFleet(c combination, logFile string) (*fleet, error) {
 			combination: c, Name: r.name, LogFile: logFile,
 			BrokerURL: r.brokerURL, StoreURL: r.storeURL, LedgerURL: r.ledgerURL,
 		}}
-		if r.brokerProxy != nil {
-			s.config.BrokerURL = string(c.Broker) + "://" + r.brokerProxy.Addr
+		var addrs []string
+		for _, proxy := range r.brokerProxies {
+			addrs = append(addrs, proxy.Addr)
+			s.config.BrokerURL = string(c.Broker) + "://" + strings.Join(addrs, ",")
+		}
+		if c.shards() > 0 {
+			s.config.BrokerURL += fmt.Sprint("?shards=", c.shards())
 		}
 		if r.storeServer != nil {
 			var err error

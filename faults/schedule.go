@@ -15,6 +15,7 @@ const (
 	kill          faultKind = "kill -9"
 	freeze        faultKind = "freeze"
 	restart       faultKind = "SIGTERM"
+	deploy        faultKind = "rolling deploy"
 	leave         faultKind = "leave"
 	join          faultKind = "join"
 	storeCrash    faultKind = "store crash"
@@ -22,6 +23,8 @@ const (
 	storeSlow     faultKind = "store slow"
 	storeDrop     faultKind = "store replies dropped"
 	brokerRestart faultKind = "broker crash"
+	brokerFreeze  faultKind = "broker node freezes"
+	leaderChange  faultKind = "leader change"
 	brokerCut     faultKind = "broker cut"
 	brokerSlow    faultKind = "broker slow"
 	brokerDrop    faultKind = "broker replies dropped"
@@ -58,7 +61,7 @@ func newPlan(c combination, seed uint64, payments, faults int) plan {
 			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		}
 		last := len(p.rounds) - 1
-		if last >= 0 && len(p.rounds[last]) == 1 && p.rounds[last][0] != deck[0] && random.IntN(3) > 0 {
+		if last >= 0 && len(p.rounds[last]) == 1 && canPair(p.rounds[last][0], deck[0]) && random.IntN(3) > 0 {
 			p.rounds[last] = append(p.rounds[last], deck[0])
 		} else {
 			p.rounds = append(p.rounds, []faultKind{deck[0]})
@@ -66,6 +69,13 @@ func newPlan(c combination, seed uint64, payments, faults int) plan {
 		deck = deck[1:]
 	}
 	return p
+}
+
+// canPair keeps apart faults that would act on one process, or leave a cluster with no leader to ask for.
+func canPair(a, b faultKind) bool {
+	onLeader := func(kind faultKind) bool { return kind == brokerRestart || kind == leaderChange }
+	alone := func(kind faultKind) bool { return kind == deploy || kind == brokerFreeze }
+	return a != b && !alone(a) && !alone(b) && (!onLeader(a) || !onLeader(b))
 }
 
 // between returns a duration from lo up to hi.

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/semel-go/semel/internal/notes"
 	"github.com/semel-go/semel/internal/open"
 	"github.com/semel-go/semel/store"
 )
@@ -41,7 +42,7 @@ type trial struct {
 // runTrial keeps the log of a trial that fails, and removes everything else.
 func runTrial(ctx context.Context, p plan, seed uint64, at site) result {
 	t := &trial{plan: p, ctx: ctx, random: p.random(seed, "trial")}
-	t.Ordered, t.Lanes = p.Broker == onKafka, p.Mode != modeWatermill
+	t.Ordered, t.Lanes = p.ordered(), p.Mode != modeWatermill && p.Scenario != unordered
 	r := result{plan: p, seed: seed}
 	dir, err := os.MkdirTemp("", "semel-faults-")
 	if err != nil {
@@ -136,6 +137,11 @@ func (t *trial) finish() (err error) {
 	if t.Effects, err = t.rig.ledger.effects(t.ctx); err != nil {
 		return err
 	}
+	if js, ok := t.rig.broker.(*natsBroker); ok {
+		if t.Stored, err = js.stored(t.ctx); err != nil {
+			return err
+		}
+	}
 	t.Letters, err = t.letters()
 	return err
 }
@@ -205,7 +211,7 @@ func (t *trial) awaitNoClaim() error {
 			if err != nil {
 				return false, err
 			}
-			if r.State == store.StateClaimed && r.LeaseLeft > 0 {
+			if r.State == store.StateClaimed && r.LeaseLeft > 0 && !notes.IsNote(r.Scope) {
 				return false, fmt.Errorf("%s holds %v", r.Holder, r.ID)
 			}
 		}

@@ -130,7 +130,9 @@ func (w *worker) Open(ctx context.Context, sub consumer.Subscription) (consumer.
 
 func (w *worker) consume(ctx context.Context) error {
 	cfg := consumer.Config{Name: w.Name, Retry: retries, Timeout: handlerTimeout, ShutdownTimeout: 5 * lease}
-	if w.Broker == onNATS {
+	if w.Scenario == unordered {
+		cfg.OrderBy = consumer.Unordered
+	} else if w.Broker == onNATS {
 		cfg.OrderBy = consumer.Field("account")
 	}
 	if w.Scenario == twoAttempts {

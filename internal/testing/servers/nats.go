@@ -132,25 +132,68 @@ type NATSProcess struct {
 	URL  string
 }
 
+// EnvNATSServer names a program to run as a process in place of go.mod's nats-server, such as an older release.
+const EnvNATSServer = "SEMEL_TEST_NATS_SERVER"
+
 // StartNATSProcess builds the nats-server that go.mod requires, once, and runs it. The
 // settings are lines for the jetstream block of its configuration, such as "sync_interval: always".
 func StartNATSProcess(settings ...string) (*NATSProcess, error) {
-	const program = "nats-server"
-	dir, err := cached(program+"-"+server.VERSION, func(dir string) error {
-		return Build("github.com/nats-io/nats-server/v2", filepath.Join(dir, program))
-	})
+	s, err := newNATSProcess()
 	if err != nil {
 		return nil, err
 	}
-	p, err := NewProcess(filepath.Join(dir, program), "-c", "nats.conf")
+	s.ready = s.ping
+	return s, s.launch(s.configuration(strings.Join(settings, "\n"), ""))
+}
+
+// StartNATSProcessCluster starts three servers named node0 to node2, and waits until they
+// have a leader. They tell clients of no other address, so proxies can stand before them.
+func StartNATSProcessCluster() (nodes []*NATSProcess, err error) {
+	routes := []string{FreeAddr(), FreeAddr(), FreeAddr()}
+	for i, route := range routes {
+		node, err := newNATSProcess()
+		if err == nil {
+			err = node.launch(node.configuration("", fmt.Sprintf(
+				"server_name: node%d\ncluster {\nname: semel\nlisten: %q\nno_advertise: true\nroutes: [\"nats://%s\"]\n}",
+				i, route, strings.Join(routes, `", "nats://`))))
+		}
+		if err != nil {
+			return nil, errors.Join(err, closeAll(nodes))
+		}
+		nodes = append(nodes, node)
+	}
+	// No node answers until a majority runs.
+	for _, node := range nodes {
+		node.ready = node.ping
+		if err := await(node.exited, node.ready); err != nil {
+			return nil, errors.Join(err, closeAll(nodes))
+		}
+	}
+	return nodes, nil
+}
+
+func newNATSProcess() (*NATSProcess, error) {
+	const program = "nats-server"
+	path := os.Getenv(EnvNATSServer)
+	if path == "" {
+		dir, err := cached(program+"-"+server.VERSION, func(dir string) error {
+			return Build("github.com/nats-io/nats-server/v2", filepath.Join(dir, program))
+		})
+		if err != nil {
+			return nil, err
+		}
+		path = filepath.Join(dir, program)
+	}
+	p, err := NewProcess(path, "-c", "nats.conf")
 	if err != nil {
 		return nil, err
 	}
 	addr := FreeAddr()
-	s := &NATSProcess{p, addr, "nats://" + addr}
-	p.ready = s.ping
-	config := fmt.Sprintf("listen: %q\njetstream {\nstore_dir: %q\n%s\n}\n", addr, p.Dir, strings.Join(settings, "\n"))
-	return s, p.launch(map[string]string{"nats.conf": config})
+	return &NATSProcess{p, addr, "nats://" + addr}, nil
+}
+
+func (s *NATSProcess) configuration(jetStream, more string) map[string]string {
+	return map[string]string{"nats.conf": fmt.Sprintf("listen: %q\njetstream {\nstore_dir: %q\n%s\n}\n%s\n", s.Addr, s.Dir, jetStream, more)}
 }
 
 func (s *NATSProcess) ping(ctx context.Context) error {
