@@ -2,17 +2,10 @@ package store_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log"
-	"math"
-	"net/http"
-	"net/http/httptest"
 	"os"
-	"strconv"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -25,68 +18,24 @@ type Receipt struct {
 	Number int `json:"number"`
 }
 
-func payHandler(keys store.Backend, charge func(context.Context, []byte) (Receipt, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 1<<20))
-		if err != nil {
-			http.Error(w, "the body can't be read", http.StatusBadRequest)
-			return
-		}
-		result, err := store.Do(r.Context(), keys, store.Call{
-			Scope:   store.Scope{Name: "shop", Topic: r.Method + " " + r.URL.Path, Tenant: accountOf(r)},
-			Key:     r.Header.Get("Idempotency-Key"),
-			Payload: body,
-		}, func(ctx context.Context) (Receipt, error) { return charge(ctx, body) })
-
-		var busy *store.BusyError
-		switch {
-		case errors.As(err, &busy):
-			w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(busy.RetryAfter.Seconds()))))
-			http.Error(w, "a request with this key is running", http.StatusConflict)
-		case errors.Is(err, store.ErrMismatch):
-			http.Error(w, "this key was used for another request", http.StatusUnprocessableEntity)
-		case errors.Is(err, store.ErrEmptyKey):
-			http.Error(w, "send an Idempotency-Key header", http.StatusBadRequest)
-		case err != nil:
-			http.Error(w, "try again with the same key", http.StatusInternalServerError)
-		default:
-			w.Header().Set("Idempotent-Replayed", strconv.FormatBool(result.Replayed))
-			_ = json.NewEncoder(w).Encode(result.Value)
-		}
-	}
-}
-
-// accountOf stands in for the service's authentication.
-func accountOf(*http.Request) string { return "acme" }
-
-// An HTTP endpoint that takes an Idempotency-Key header.
 func ExampleDo() {
-	keys := memory.New()
+	ctx, keys, charges := context.Background(), memory.New(), 0
 	defer keys.Close()
-
-	var pay http.Handler
-	post := func(key, body string) {
-		request, reply := httptest.NewRequest(http.MethodPost, "/payments", strings.NewReader(body)), httptest.NewRecorder()
-		request.Header.Set("Idempotency-Key", key)
-		pay.ServeHTTP(reply, request)
-		fmt.Printf("%d replayed=%q wait=%t %s", reply.Code,
-			reply.Header().Get("Idempotent-Replayed"), reply.Header().Get("Retry-After") != "", reply.Body)
-	}
-	charges := 0
-	pay = payHandler(keys, func(context.Context, []byte) (Receipt, error) {
-		post("k1", `{"cents":100}`) // An impatient client, while the charge runs.
+	charge := func(context.Context, int) (Receipt, error) {
 		charges++
 		return Receipt{Number: charges}, nil
-	})
+	}
 
-	post("k1", `{"cents":100}`)
-	post("k1", `{ "cents": 100 }`)
-	post("k1", `{"cents":999}`)
+	const key = "k1"
+	for _, cents := range []int{100, 100, 999} {
+		call := store.Call{Scope: store.Scope{Name: "shop", Topic: "charge", Tenant: "acme"}, Key: key, Payload: cents}
+		result, err := store.Do(ctx, keys, call, func(ctx context.Context) (Receipt, error) { return charge(ctx, cents) })
+		fmt.Println(result.Value, result.Replayed, errors.Is(err, store.ErrMismatch))
+	}
 	// Output:
-	// 409 replayed="" wait=true a request with this key is running
-	// 200 replayed="false" wait=false {"number":1}
-	// 200 replayed="true" wait=false {"number":1}
-	// 422 replayed="" wait=false this key was used for another request
+	// {1} false false
+	// {1} true false
+	// {0} false true
 }
 
 func ExampleDoTx() {
