@@ -20,6 +20,10 @@ type Config struct {
 	// one name share the work; a new name starts with no history.
 	Name string
 
+	// Filter, if set, sees each message before it is identified, and must not change it. One
+	// for which it returns false is acknowledged, and nothing is stored. See also [Route].
+	Filter func(m *Message) bool
+
 	// Key reads the idempotency key; see [Header] and [Field]. A message for which
 	// it fails is a dead letter. The default is described at [Identity].
 	Key Selector
@@ -36,6 +40,9 @@ type Config struct {
 
 	// Retry says how often, and how soon, a failed message is tried again.
 	Retry retry.Policy
+	// NoOutageRule makes every failure spend an attempt, but for retry.Outage. By default,
+	// when three lanes fail with no success, the consumer pauses and probes instead.
+	NoOutageRule bool
 	// Timeout ends the handler's context, counted from its start. The default is a minute.
 	Timeout time.Duration
 	// DeadLetter takes the messages that can't be handled. The default keeps them
@@ -53,14 +60,20 @@ type Config struct {
 	// Concurrency is how many handlers run at once. The default is 64.
 	// Transactions are also limited by the store's pool.
 	Concurrency int
+	// Rate limits how many messages start their handler in a second, in this instance.
+	// The default is no limit.
+	Rate Rate
 	// Batch is how many messages may share a transaction. Nothing waits to fill
 	// one. The default is 1 for [Tx] and 256 for [TxBatch].
+	//
+	// Messages that share a transaction share its now(), so use clock_timestamp() where each
+	// needs its own time. Deferred constraints are checked once, for all of them.
 	Batch int
 	// MaxInFlight and MaxBytes bound the messages that are fetched and not yet
 	// finished. The defaults are 8192 and 64 MiB.
 	MaxInFlight, MaxBytes int
-	// ShutdownTimeout is how long running handlers get to finish, when Run stops
-	// or a partition is revoked. The default is 25 seconds.
+	// ShutdownTimeout is how long running handlers get to finish when Run stops.
+	// The default is 25 seconds.
 	ShutdownTimeout time.Duration
 
 	// Logger is quiet while all is well, and is never given a payload. The default is the store's.
@@ -71,12 +84,20 @@ type Config struct {
 	Health *Health
 }
 
+// A Rate is a limit on handler starts. Retries count, and duplicates don't.
+type Rate struct {
+	PerSecond float64
+	// Burst is how many may start at once after a quiet time. The default is a hundredth of
+	// PerSecond, and at least one.
+	Burst int
+}
+
 func (c Config) withDefaults(h *Handler) Config {
 	fromStore := h.store.Options()
 	c.Timeout = cmp.Or(c.Timeout, time.Minute)
 	c.Lease = cmp.Or(c.Lease, fromStore.Lease)
 	c.Concurrency = cmp.Or(c.Concurrency, 64)
-	c.Batch = cmp.Or(c.Batch, h.defaultBatch)
+	c.Rate.Burst = cmp.Or(c.Rate.Burst, max(int(c.Rate.PerSecond/100), 1))
 	c.MaxInFlight = cmp.Or(c.MaxInFlight, 8192)
 	c.MaxBytes = cmp.Or(c.MaxBytes, 64<<20)
 	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, 25*time.Second)
@@ -97,14 +118,18 @@ func (c *Config) validate(h *Handler) error {
 		atLeast("Lease", c.Lease, store.MinLease),
 		atLeast("ShutdownTimeout", c.ShutdownTimeout, time.Millisecond),
 		atLeast("Concurrency", c.Concurrency, 1),
+		atLeast("Rate.Burst", c.Rate.Burst, 1),
 		atLeast("MaxInFlight", c.MaxInFlight, 1),
 		atLeast("MaxBytes", c.MaxBytes, 1),
 	}
 	if strings.TrimSpace(c.Name) == "" {
 		errs = append(errs, errors.New(`Config.Name is empty: name the consumer, such as "billing"`))
 	}
+	if rate := c.Rate.PerSecond; !(rate >= 1e-6 && rate <= 1e9) && (rate != 0 || c.Rate.Burst > 1) {
+		errs = append(errs, fmt.Errorf("Config.Rate.PerSecond is %v: use a number from 0.000001 to a billion, or leave Rate zero for no limit", rate))
+	}
 	if h.defaultBatch > 0 {
-		errs = append(errs, atLeast("Batch", c.Batch, 1))
+		errs = append(errs, atLeast("Batch", cmp.Or(c.Batch, 1), 1))
 	} else if c.Batch != 0 && c.Batch != 1 {
 		errs = append(errs, errors.New("Config.Batch shares a transaction, and consumer.Lease has none: leave it zero, or use consumer.Tx"))
 	}
@@ -117,6 +142,14 @@ func (c *Config) validate(h *Handler) error {
 		return fmt.Errorf("consumer: %w", err)
 	}
 	return nil
+}
+
+// order returns OrderBy if that asks for an order.
+func (c *Config) order() Selector {
+	if c.OrderBy == nil || c.OrderBy.is(Unordered) {
+		return nil
+	}
+	return c.OrderBy
 }
 
 func (c *Config) identity() *Identity {

@@ -10,12 +10,17 @@ import (
 )
 
 // A Handler is a function together with the store that makes it run once. Make
-// one with [Tx], [TxBatch] or [Lease].
+// one with [Tx], [TxBatch], [Lease] or [LeaseTx], and join several with [Route].
 type Handler struct {
 	store        *store.Store
 	defaultBatch int // zero without transactions
 	verify       func(context.Context) error
 	mode         func(e *engine.Engine, batch int) engine.Mode
+
+	// Set instead for Skip, or by Route.
+	skip   bool
+	by     Selector
+	routes Routes
 }
 
 // Lease runs fn while it holds the message's key under a renewed lease, for
@@ -27,7 +32,9 @@ func Lease(s store.Backend, fn func(ctx context.Context, m *Message) error) Hand
 		return Handler{}
 	}
 	return Handler{store: s.Core(), verify: s.Core().Verify, mode: func(e *engine.Engine, _ int) engine.Mode {
-		return engine.NewLease(e, func(ctx context.Context, try engine.Try) error { return fn(ctx, messageFor(try)) })
+		return engine.NewLease(e, func(ctx context.Context, j *engine.Job, _ *keys.Claim, try engine.Try) error {
+			return e.Invoke(ctx, func(ctx context.Context) error { return fn(ctx, messageFor(try)) }, j)
+		})
 	}}
 }
 

@@ -13,7 +13,8 @@ type Health struct {
 	intake atomic.Pointer[intake]
 }
 
-// Err is nil while the consumer is running and its store and broker are answering.
+// Err is nil while the consumer is running and its store, its broker and what its
+// handler needs are answering. A consumer that an operator has paused stays ready, so that it can be deployed.
 func (h *Health) Err() error {
 	in := h.intake.Load()
 	switch {
@@ -42,6 +43,11 @@ func (h *Health) StandingBy() string {
 func (h *Health) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	if err := h.Err(); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	if in := h.intake.Load(); in != nil && in.engine.PausedFor() != "" {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		_, _ = fmt.Fprintln(w, "ok, paused:", in.engine.PausedFor())
 		return
 	}
 	if reason := h.StandingBy(); reason != "" {

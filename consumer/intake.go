@@ -1,10 +1,10 @@
 package consumer
 
 import (
-	"bytes"
-	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/semel-go/semel/internal/engine"
 	"github.com/semel-go/semel/observe"
@@ -14,7 +14,9 @@ import (
 type intake struct {
 	cfg    Config
 	engine *engine.Engine
-	mode   engine.Mode
+	router *router
+	// crashedBefore is when this instance learned that another had died, or zero.
+	crashedBefore time.Time
 	// keysOnly is identity without the fingerprint, which is made later.
 	identity, keysOnly *Identity
 	brokerOrder        Selector
@@ -41,18 +43,30 @@ func (in *intake) Backlog(messages int64) { in.backlog.Store(messages) }
 // Large ones wait for their workers, so that they are read on all cores.
 const smallBody = 1024
 
-// identify makes a delivery of a message. One that has no usable key is a dead letter from the start.
-func (in *intake) identify(m Message, receipt Receipt) *delivery {
-	d := &delivery{Receipt: receipt, intake: in, msg: m}
-	d.Job = engine.Job{Message: d, Mode: in.mode, Size: d.msg.Size()}
+// route returns the mode that handles m, or nil if nothing does.
+func (in *intake) route(m *Message) (mode engine.Mode, err error) {
+	if in.cfg.Filter != nil {
+		defer func() {
+			if cause := recover(); cause != nil {
+				err = fmt.Errorf("Config.Filter panicked: %v", cause)
+			}
+		}()
+		if !in.cfg.Filter(m) {
+			return nil, nil
+		}
+	}
+	return in.router.modeFor(m)
+}
 
+// identify gives d its key. One that has none is a dead letter from the start.
+func (in *intake) identify(d *delivery) {
 	var err error
-	if d.request, d.Origin, err = in.keysOnly.Of(&d.msg); err != nil {
+	if d.request, d.Origin, err = in.keysOnly.Of(&d.msg); err != nil && d.Letter == nil {
 		d.Letter = &engine.Letter{Reason: engine.ReasonNoKey, Err: err}
 	}
 	d.msg.Key = d.request.Key
 	d.request.Lease, d.request.Retention, d.request.Delivery = in.cfg.Lease, in.cfg.Retention, deliveryOf(&d.msg)
-	if len(m.Body) <= smallBody {
+	if len(d.msg.Body) <= smallBody {
 		d.Request()
 	}
 
@@ -62,7 +76,6 @@ func (in *intake) identify(m Message, receipt Receipt) *delivery {
 				"but not a producer's resend; "+keyAdvice(&d.msg), "position", d.String())
 		})
 	}
-	return d
 }
 
 // orderingKey returns the name of m's lane, or "" if it needs none.
@@ -76,35 +89,4 @@ func (in *intake) orderingKey(m *Message) string {
 		}
 	}
 	return ""
-}
-
-// A partition is the engine's, with a door for messages.
-type partition struct {
-	*engine.Partition
-	intake *intake
-	last   *Message
-}
-
-var errNoPosition = errors.New("consumer: the Source delivered a message with no Position: it must give each its own Position.Offset or Position.ID")
-
-func (p *partition) Deliver(m Message, receipt Receipt) {
-	d := p.intake.identify(m, receipt)
-	switch {
-	case m.Position == Position{}:
-		p.intake.engine.Fail(errNoPosition)
-	case p.last != nil && sharePosition(p.last, &d.msg):
-		p.intake.engine.Fail(engine.SharedPosition(d))
-	default:
-		p.last = &d.msg
-		p.Add(p.intake.orderingKey(&d.msg), &d.Job)
-	}
-}
-
-// sharePosition reports whether b has a's position, and can't be taken for a redelivery of it.
-func sharePosition(a, b *Message) bool {
-	if a.Position != b.Position || a.Replays != b.Replays {
-		return false
-	}
-	vague := b.Position == Position{Stream: b.Position.Stream, Partition: b.Position.Partition}
-	return vague || a.Key != b.Key || !bytes.Equal(a.Body, b.Body) || !bytes.Equal(a.RecordKey, b.RecordKey)
 }

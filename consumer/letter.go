@@ -45,6 +45,8 @@ const (
 	ReasonMismatch Reason = "mismatch"
 	// ReasonNoKey is a key, scope or tenant that was missing or ambiguous.
 	ReasonNoKey Reason = "no_key"
+	// ReasonNoRoute is a message that no route fits, or on which Config.Filter panicked.
+	ReasonNoRoute Reason = "no_route"
 	// ReasonCrashLoop is a message during which the process died again and again.
 	ReasonCrashLoop Reason = "crash_loop"
 	// ReasonUnreadable is something on the consumer's replay topic that is not a replay.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 
 	"github.com/semel-go/semel/internal/engine"
 	"github.com/semel-go/semel/internal/keys"
@@ -17,39 +19,43 @@ import (
 // handlers finish, and returns nil. Outages pause it. It returns an error only for
 // what no retry can mend, after stopping in the same way.
 func Run(ctx context.Context, cfg Config, source Source, handler Handler) (err error) {
-	if handler.store == nil {
-		return errors.New("consumer: no handler: give a store and a function to consumer.Tx, consumer.TxBatch or consumer.Lease")
+	overall, err := handler.overall()
+	if err != nil {
+		return err
 	}
 	if source == nil {
 		return errors.New("consumer: no source: make one with kafka.NewSource or nats.NewSource")
 	}
-	cfg = cfg.withDefaults(&handler)
-	if err := cfg.validate(&handler); err != nil {
+	cfg = cfg.withDefaults(&overall)
+	if err := cfg.validate(&overall); err != nil {
 		return err
 	}
-	feed, err := open(ctx, &cfg, source, &handler)
-	if err != nil {
-		if ctx.Err() != nil {
-			return nil // Told to stop while starting, which is a clean stop.
+	defer func() {
+		if _, starting := errors.AsType[startError](err); starting && ctx.Err() != nil {
+			err = nil // Told to stop while starting, which is a clean stop.
 		}
-		return err
+	}()
+	feed, err := open(ctx, &cfg, source, &overall)
+	if err != nil {
+		return startError{err}
 	}
 	defer func() { err = errors.Join(err, feed.Close()) }()
-	return consume(ctx, cfg, feed, &handler)
+	return consume(ctx, cfg, feed, &handler, &overall)
 }
+
+// A startError comes before any message was taken.
+type startError struct{ error }
+
+func (e startError) Unwrap() error { return e.error }
 
 func open(ctx context.Context, cfg *Config, source Source, handler *Handler) (Feed, error) {
 	if err := handler.verify(ctx); err != nil {
 		return nil, fmt.Errorf("consumer: check the store: %w", err)
 	}
-	orderBy := cfg.OrderBy
-	if orderBy.is(Unordered) {
-		orderBy = nil
-	}
 	feed, err := source.Open(ctx, Subscription{
 		Name: cfg.Name, Lease: cfg.Lease, DrainTimeout: min(max(cfg.Timeout, cfg.ShutdownTimeout), store.Forever-engine.AbortGrace) + engine.AbortGrace,
 		MaxInFlight: cfg.MaxInFlight, MaxBytes: cfg.MaxBytes, DeadLetters: cfg.DeadLetter == nil, Logger: cfg.Logger,
-		OrderBy: orderBy, Store: handler.store, SharedKeys: (*keys.Store)(handler.store).Shared(),
+		OrderBy: cfg.order(), Store: handler.store, SharedKeys: (*keys.Store)(handler.store).Shared(),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("consumer: open the source: %w", err)
@@ -57,13 +63,29 @@ func open(ctx context.Context, cfg *Config, source Source, handler *Handler) (Fe
 	return feed, nil
 }
 
-func consume(ctx context.Context, cfg Config, feed Feed, handler *Handler) error {
+func consume(ctx context.Context, cfg Config, feed Feed, handler, overall *Handler) error {
+	asked, err := readControl(ctx, overall.store, cfg.Name)
+	if err != nil {
+		return startError{err}
+	}
+	var crashedBefore time.Time
+	if overall.defaultBatch > 0 {
+		crashed, stopped, err := markRunning(ctx, overall.store, &cfg)
+		if err != nil {
+			return startError{err}
+		}
+		defer stopped()
+		if crashed {
+			crashedBefore = time.Now()
+			cfg.Logger.Info("semel: an instance ended without stopping, so the first messages claim their keys before their transactions")
+		}
+	}
 	info := feed.Info()
 	if cfg.DeadLetter == nil {
 		cfg.DeadLetter = feed
 	}
 	var why string
-	cfg.Retention, why = cfg.retention(info, handler.store.Options().Retention)
+	cfg.Retention, why = cfg.retention(info, overall.store.Options().Retention)
 	kept := cfg.Retention.String()
 	if cfg.Retention == store.Forever {
 		kept = "forever"
@@ -71,13 +93,22 @@ func consume(ctx context.Context, cfg Config, feed Feed, handler *Handler) error
 	cfg.Logger.Info("semel: consuming", "broker", info.System, "retention", kept, "because", why)
 
 	e := engine.New(ctx, engine.Config{
-		Name: cfg.Name, System: info.System, Store: (*keys.Store)(handler.store), Retry: cfg.Retry,
+		Name: cfg.Name, System: info.System, Store: (*keys.Store)(overall.store), Retry: cfg.Retry,
 		Timeout: cfg.Timeout, Lease: cfg.Lease, ShutdownTimeout: cfg.ShutdownTimeout,
 		Concurrency: cfg.Concurrency, MaxInFlight: cfg.MaxInFlight, MaxBytes: cfg.MaxBytes,
-		Logger: cfg.Logger, Observer: cfg.Observer,
+		Rate: cfg.Rate.PerSecond, Burst: cfg.Rate.Burst, NoOutageRule: cfg.NoOutageRule, Logger: cfg.Logger, Observer: cfg.Observer,
 	})
-	in := &intake{cfg: cfg, engine: e, mode: handler.mode(e, cfg.Batch), identity: cfg.identity(), keysOnly: cfg.identity(), brokerOrder: info.OrderBy}
+	in := &intake{
+		cfg: cfg, engine: e, router: handler.start(e, cfg.Batch), crashedBefore: crashedBefore,
+		identity: cfg.identity(), keysOnly: cfg.identity(), brokerOrder: info.OrderBy,
+	}
 	in.keysOnly.Fingerprint.Off = true
 	defer cfg.Health.follow(in)()
+	if asked.Paused != "" {
+		setPause(e, asked.Paused)
+	}
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { obey(e, asked) })
 	return e.Run(func(ctx context.Context) error { return feed.Run(ctx, in) })
 }

@@ -120,7 +120,7 @@ type Partition interface {
 // A Receipt settles one delivered message with its broker.
 type Receipt interface {
 	// Ack says that the message is durably done or dead-lettered. It is called at
-	// most once, from any goroutine, and must not wait for the broker. It may come
+	// most once, from any goroutine or from within Deliver, and must not wait for the broker. It may come
 	// after Drain has returned, and can then be ignored.
 	Ack()
 }

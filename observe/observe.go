@@ -90,10 +90,12 @@ const (
 	Failed
 	Busy
 	Snoozed
+	// Filtered is a message that was acknowledged without being identified.
+	Filtered
 )
 
 func (o Outcome) String() string {
-	return nameOf(o, "handled", "duplicate", "dead_letter", "mismatch", "failed", "busy", "snoozed")
+	return nameOf(o, "handled", "duplicate", "dead_letter", "mismatch", "failed", "busy", "snoozed", "filtered")
 }
 
 // KeyOrigin says where a message's key came from.

@@ -21,6 +21,22 @@ func IsPermanent(err error) bool {
 	return ok
 }
 
+// Outage marks err as the failure of something that every message needs, such as a 503 from
+// a payment gateway. The consumer pauses and probes until a message succeeds, and no message
+// spends an attempt meanwhile. It returns nil for nil.
+func Outage(err error) error {
+	if err == nil {
+		return nil
+	}
+	return outageError{err}
+}
+
+// IsOutage reports whether err, or an error that it wraps, came from [Outage].
+func IsOutage(err error) bool {
+	_, ok := errors.AsType[outageError](err)
+	return ok
+}
+
 // After makes the wait that follows err exactly d, for example what a
 // Retry-After header asked for. The attempt still counts. It returns nil for nil.
 func After(err error, d time.Duration) error {
@@ -52,6 +68,10 @@ func IsSnooze(err error) bool {
 type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
+
+type outageError struct{ error }
+
+func (e outageError) Unwrap() error { return e.error }
 
 // A waitError without a cause is a snooze.
 type waitError struct {

@@ -1,6 +1,6 @@
 // Package retry says how often a failed message is tried and how long to wait in
 // between. A [Policy] sets the defaults, and a handler steers a single failure
-// with [Permanent], [After] or [Snooze].
+// with [Permanent], [After], [Snooze] or [Outage].
 package retry
 
 import (

@@ -36,7 +36,7 @@ func Blame(ctx context.Context, s *keys.Store, f *Failure, used *Excuses) Kind {
 	switch {
 	case ctx.Err() != nil, errors.Is(f.Err, ErrNotStarted):
 		return Stopped
-	case f.Contended || lostRace(f.Err):
+	case f.Contended || LostRace(f.Err):
 		return Contention
 	}
 	// The work may well share the store's database, and an error earlier in its run
@@ -56,8 +56,11 @@ func Blame(ctx context.Context, s *keys.Store, f *Failure, used *Excuses) Kind {
 	return Failed
 }
 
-// lostRace recognizes a deadlock or a serialization failure in any SQL database that the work uses.
-func lostRace(err error) bool {
+// LostRace recognizes a deadlock or a serialization failure in any SQL database that the work uses.
+func LostRace(err error) bool {
+	if tx, ok := errors.AsType[*txError](err); ok && tx.Contended {
+		return true
+	}
 	state, ok := errors.AsType[interface {
 		error
 		SQLState() string

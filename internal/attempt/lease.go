@@ -66,8 +66,7 @@ func (l *Lease) Run(ctx context.Context, work Work) {
 	held, stop := l.answer.Claim.Context(ctx)
 	defer func() {
 		if stop(nil); f.Err != nil {
-			f.Ended = time.Now()
-			l.Fail(f)
+			l.Fail(FailureOf(f.Err, f.Started))
 		} else {
 			l.ran = true
 			l.Change.StartCommit(result)

@@ -39,6 +39,34 @@ func Tx[T any](ctx context.Context, s *keys.TxStore[T], begin func() (*keys.Txn[
 	return Outcome{Kind: Blame(ctx, s.Store, &f, new(Excuses)), Failure: f}
 }
 
+// AsError returns a transaction's outcome as the error of the work that it was part of, or nil
+// if the key is done.
+func (o Outcome) AsError() error {
+	switch {
+	case o.Err == nil && o.Kind == Busy:
+		return ErrNotStarted
+	case o.Err == nil:
+		return nil
+	}
+	o.Transient = o.Transient || o.Started.IsZero() // It could not begin.
+	return &txError{o.Failure}
+}
+
+type txError struct{ Failure }
+
+func (e *txError) Error() string { return ErrorText(e.Err) }
+
+func (e *txError) Unwrap() error { return e.Err }
+
+// FailureOf describes work that has just failed with err.
+func FailureOf(err error, started time.Time) Failure {
+	f := Failure{Err: err, Started: started, Ended: time.Now()}
+	if tx, ok := errors.AsType[*txError](err); ok {
+		f.Transient = tx.Transient
+	}
+	return f
+}
+
 // Confirm blames a transaction's failure for good. It claims and releases the key, which
 // shows that the database takes writes, and leaves the reason where an operator can find
 // it: the rollback left no trace.

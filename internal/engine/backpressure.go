@@ -21,7 +21,9 @@ func (l *load) add(messages, bytes int) {
 type intake struct {
 	partitions int
 	held       load
-	lanes      int
+	// arrivals numbers the jobs.
+	arrivals uint64
+	lanes    int
 
 	// finished counts jobs since the start of the period, and lastPace those of the one before.
 	finished, lastPace int
@@ -71,6 +73,9 @@ func (p *Partition) room() load {
 
 	// Lanes that this instance wouldn't get to within a second are left for the others.
 	appetite := 2*cfg.Concurrency + in.pace() - (in.lanes - len(p.engine.sleeping))
+	if p.engine.outage.suspected { // A message that succeeds may be anywhere behind those that fail.
+		appetite = cfg.MaxInFlight
+	}
 	// A fetch for a handful of messages costs as much as one for hundreds.
 	worthFetching := min(cfg.MaxInFlight/(8*partitions), 256)
 

@@ -24,6 +24,7 @@ const (
 	ReasonExhausted = "exhausted"
 	ReasonMismatch  = "mismatch"
 	ReasonNoKey     = "no_key"
+	ReasonNoRoute   = "no_route"
 	ReasonCrashLoop = "crash_loop"
 )
 
@@ -36,10 +37,19 @@ func (e *Engine) doChore(w *Worker) {
 		e.finishLease(j)
 		return
 	}
-	if j.Letter != nil {
+	switch exhausted := j.Letter != nil && j.Letter.Reason == ReasonExhausted; {
+	case exhausted && e.inOutage(j, j.Letter.Err): // Its last attempt turned out to be the start of one.
+		j.Letter, j.attempts = nil, j.attempts-1
+	case exhausted && e.mayBeOutage(j):
+		j.delay()
+	case j.Letter != nil:
 		e.deadLetter(j)
-		return
+	default:
+		e.confirm(j)
 	}
+}
+
+func (e *Engine) confirm(j *Job) {
 	out := attempt.Confirm(e.Working, e.Store, j.Message.Request(), *j.Unconfirmed, &j.excuses)
 	// If the store failed, the handler doesn't run again until that is back.
 	if storeFailed := out.Kind == attempt.Outage && out.Started.IsZero(); !storeFailed {
@@ -84,6 +94,7 @@ func (e *Engine) deadLetter(j *Job) {
 	}
 	e.Logger.Error("semel: a message became a dead letter", "letter", id, "position", j.Message.String(),
 		"reason", letter.Reason, "attempts", letter.Attempts, "error", text)
+	e.letters.Add(1)
 	e.finish(j, outcome, 0)
 }
 

@@ -34,14 +34,18 @@ type Config struct {
 	Retry                              retry.Policy
 	Timeout, Lease, ShutdownTimeout    time.Duration
 	Concurrency, MaxInFlight, MaxBytes int
-	Logger                             *slog.Logger
-	Observer                           observe.Observer
+	// Rate is how many handlers may start in a second, or zero, and Burst how many at once.
+	Rate         float64
+	Burst        int
+	NoOutageRule bool
+	Logger       *slog.Logger
+	Observer     observe.Observer
 }
 
 // An Engine is one call of consumer.Run.
 type Engine struct {
 	Config
-	Gate    *Gate
+	Slots   *Slots
 	Outages *outage.Tracker
 
 	// Stopping ends when no more work may start, and Working at the shutdown deadline.
@@ -52,16 +56,20 @@ type Engine struct {
 	failure           atomic.Pointer[error]
 
 	// mu guards the lanes, the queues and the counts of what is held.
-	mu       sync.Mutex
-	lanes    map[string]*lane
-	sleeping map[*lane]*time.Timer
-	queues   []*Queue
+	mu        sync.Mutex
+	lanes     map[string]*lane
+	unordered map[*lane]struct{}
+	sleeping  map[*lane]*time.Timer
+	queues    []*Queue
 	// chores has the lanes that need the store or the sink, and no handler.
 	chores *Queue
 	intake intake
+	gate   gate
+	outage outageRule
 
-	workers  sync.WaitGroup
-	handling atomic.Int32
+	workers                    sync.WaitGroup
+	handling                   atomic.Int32
+	handled, finished, letters atomic.Int64
 
 	failureLog rate.Sometimes
 }
@@ -69,12 +77,13 @@ type Engine struct {
 // New returns an engine that stops when ctx ends.
 func New(ctx context.Context, cfg Config) *Engine {
 	e := &Engine{
-		Config: cfg, Gate: newGate(cfg.Concurrency), Outages: outage.NewTracker(cfg.Logger, cfg.Observer, cfg.Name),
-		lanes: map[string]*lane{}, sleeping: map[*lane]*time.Timer{}, failureLog: rate.Sometimes{Interval: time.Second},
+		Config: cfg, Slots: newSlots(cfg.Concurrency), Outages: outage.NewTracker(cfg.Logger, cfg.Observer, cfg.Name),
+		lanes: map[string]*lane{}, unordered: map[*lane]struct{}{}, sleeping: map[*lane]*time.Timer{}, failureLog: rate.Sometimes{Interval: time.Second},
 	}
 	e.Stopping, e.stop = context.WithCancel(ctx)
 	e.Working, e.abort = context.WithCancelCause(context.WithoutCancel(ctx))
 	e.chores = e.AddQueue(&Queue{Workers: cfg.MaxInFlight, Batch: 1, Work: e.doChore})
+	e.outage.held = e.AddQueue(new(Queue))
 	return e
 }
 
@@ -114,6 +123,19 @@ func (e *Engine) Run(feed func(context.Context) error) error {
 	}
 	return nil
 }
+
+// after calls fn with the engine locked once d has passed, and then starts what may start.
+func (e *Engine) after(d time.Duration, fn func()) *time.Timer {
+	return time.AfterFunc(d, func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		fn()
+		e.dispatch()
+	})
+}
+
+// Handled counts the messages whose handlers have run and committed.
+func (e *Engine) Handled() int64 { return e.handled.Load() }
 
 // await reports whether done was closed in time.
 func await(done <-chan struct{}, limit time.Duration) bool {

@@ -13,6 +13,9 @@ import (
 
 // Invoke calls a handler for the jobs, under the timeout, and turns its panic into an error.
 func (e *Engine) Invoke(ctx context.Context, handle func(context.Context) error, jobs ...*Job) (err error) {
+	for _, j := range jobs {
+		j.paid, j.failuresBefore = false, e.outage.failures.Load()
+	}
 	e.handling.Add(1)
 	defer e.handling.Add(-1)
 	ctx, cancel := context.WithTimeout(ctx, e.Timeout)

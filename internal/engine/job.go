@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/semel-go/semel/internal/attempt"
@@ -39,10 +40,25 @@ type Job struct {
 	// Unconfirmed is a transaction's failure that has yet to be blamed on the message.
 	Unconfirmed *attempt.Failure
 	Tx          TxHints
+	// After, if set, is a job in another lane that has to leave the engine before this one
+	// starts. Gone, if set, is where this job says that it has.
+	After, Gone *atomic.Bool
 
 	partition *Partition
 	lane      *lane
-	finished  bool
+	arrival   uint64
+	arrived   time.Time
+	// setback is a copy of attempts and lastErr that the mutex guards at all times.
+	setback  Setback
+	lastErr  error
+	finished bool
+	// inside is set from the gate to the end of an attempt, and paid until that has used its
+	// token. probe lets it through the gate during an outage.
+	inside, paid, probe bool
+	// failedAt is the number of its last failure, and failuresBefore of the last one of any
+	// job before its latest run. onItsOwn is set once it has failed again after a success.
+	failedAt, failuresBefore uint64
+	onItsOwn                 bool
 	// lease is the attempt under way, from its claim until that has ended. endFailed marks one
 	// whose commit or release has to be sent again.
 	lease     *attempt.Lease
@@ -59,6 +75,8 @@ type Job struct {
 
 // TxHints are what transactions have found out about a job.
 type TxHints struct {
+	// Claim marks a job that may have killed a process, and so needs a lease around its transaction.
+	Claim bool
 	// Fresh marks a job that a read has shown not to be a duplicate.
 	Fresh bool
 	// Solo marks a job that must have a transaction to itself.
@@ -76,6 +94,8 @@ func (j *Job) Stopping() context.Context { return j.partition.stopping }
 
 // Stopped reports whether Stopping has ended.
 func (j *Job) Stopped() bool { return j.partition.stopping.Err() != nil }
+
+func (j *Job) waitsForAnother() bool { return j.After != nil && !j.After.Load() }
 
 // droppable reports whether the engine can simply forget the job.
 func (j *Job) droppable() bool { return j.lease == nil && j.Stopped() }

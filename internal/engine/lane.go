@@ -21,12 +21,16 @@ type lane struct {
 // add puts j at the end of its lane.
 func (e *Engine) add(key string, j *Job) {
 	e.count(j, 1)
+	e.intake.arrivals++
+	j.arrival = e.intake.arrivals
 	if j.lane = e.lanes[key]; j.lane != nil {
 		j.lane.jobs = append(j.lane.jobs, j)
 		return
 	}
 	if j.lane = (&lane{key: key, jobs: []*Job{j}}); key != "" {
 		e.lanes[key] = j.lane
+	} else {
+		e.unordered[j.lane] = struct{}{}
 	}
 	e.intake.lanes++
 	e.schedule(j.lane)
@@ -39,22 +43,27 @@ func (e *Engine) schedule(l *lane) {
 	}
 	if len(l.jobs) == 0 {
 		delete(e.lanes, l.key)
+		delete(e.unordered, l)
 		e.intake.lanes--
 		return
 	}
 	head := l.jobs[0]
+	if head.waitsForAnother() {
+		head.delay()
+	}
 	if head.wait <= 0 || head.lease != nil {
 		q := e.queueFor(head)
-		q.ready = append(q.ready, l)
+		if head.probe {
+			q.ready = slices.Insert(q.ready, 0, l)
+		} else {
+			q.ready = append(q.ready, l)
+		}
 		return
 	}
 	var timer *time.Timer
-	timer = time.AfterFunc(head.wait, func() {
-		e.mu.Lock()
-		defer e.mu.Unlock()
+	timer = e.after(head.wait, func() {
 		if e.sleeping[l] == timer {
 			e.wake(l)
-			e.dispatch()
 		}
 	})
 	e.sleeping[l], head.wait = timer, 0
@@ -69,6 +78,9 @@ func (e *Engine) wake(l *lane) {
 // putBack returns a job that a worker has taken.
 func (e *Engine) putBack(j *Job) {
 	l := j.lane
+	if j.setback = (Setback{j.attempts, j.lastErr}); j.lease == nil {
+		e.exit(j)
+	}
 	if j.finished || j.droppable() {
 		e.remove(l, slices.Index(l.jobs, j))
 	}
@@ -107,11 +119,15 @@ func (e *Engine) sweep() {
 		}
 	}
 	for _, q := range e.queues {
-		ready := q.ready
-		q.ready = nil
-		for _, l := range ready {
-			e.schedule(l)
-		}
+		e.reschedule(q)
 	}
 	e.dispatch()
+}
+
+func (e *Engine) reschedule(q *Queue) {
+	ready := q.ready
+	q.ready = nil
+	for _, l := range ready {
+		e.schedule(l)
+	}
 }

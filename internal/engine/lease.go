@@ -13,11 +13,14 @@ const (
 	tripsAtOnce = 4
 )
 
+// LeaseWork is what a job does under its claim. It calls the handler through [Engine.Invoke].
+type LeaseWork func(ctx context.Context, j *Job, claim *keys.Claim, try Try) error
+
 // leaseMode takes each lane's head through three queues: its key is claimed with many
 // others, its handler runs, and the key is committed or released with many others.
 type leaseMode struct {
 	*Engine
-	handle             func(context.Context, Try) error
+	handle             LeaseWork
 	claims, runs, ends *Queue
 
 	// claiming counts the claims under way. With those that wait to run they are kept to
@@ -26,12 +29,15 @@ type leaseMode struct {
 }
 
 // NewLease returns the mode that calls handle under a lease.
-func NewLease(e *Engine, handle func(context.Context, Try) error) Mode {
+func NewLease(e *Engine, handle LeaseWork) Mode {
 	m := &leaseMode{Engine: e, handle: handle, mostAhead: e.Concurrency}
 	// Earlier queues are served first, and each makes room for the next.
-	m.runs = e.AddQueue(&Queue{Workers: e.Concurrency, Batch: 1, Work: m.run})
+	m.runs = e.AddQueue(&Queue{Workers: e.Concurrency, Batch: 1, Work: m.run, Runs: true})
 	m.ends = e.AddQueue(&Queue{Workers: tripsAtOnce, Batch: tripSize, Work: m.end})
-	m.claims = e.AddQueue(&Queue{Workers: tripsAtOnce, Batch: tripSize, Work: m.claim, headsOnly: true, room: m.room, taken: &m.claiming})
+	m.claims = e.AddQueue(&Queue{
+		Workers: tripsAtOnce, Batch: tripSize, Work: m.claim,
+		Admits: true, headsOnly: true, room: m.roomAhead, onTake: func() { m.claiming++ },
+	})
 	return m
 }
 
@@ -39,14 +45,20 @@ func (m *leaseMode) QueueFor(j *Job) *Queue {
 	switch {
 	case j.lease == nil:
 		return m.claims
-	case j.lease.Ran() || j.Stopped():
+	case j.lease.Ran() || j.Stopped() || m.turnsBack(j):
 		return m.ends
 	}
 	return m.runs
 }
 
-// room is how many more keys may be claimed ahead of their handlers.
-func (m *leaseMode) room() int { return m.mostAhead - m.claiming - len(m.runs.ready) }
+// roomAhead is how many more keys may be claimed ahead of their handlers.
+func (m *leaseMode) roomAhead() int {
+	ahead := m.claiming + len(m.runs.ready)
+	if m.Rate > 0 { // Claims that piled up would all start at once.
+		return m.Concurrency - m.runs.busy - ahead
+	}
+	return m.mostAhead - ahead
+}
 
 // claimed takes note that n claims have come back. More may be made if handlers were waiting
 // for them, and fewer if claims pile up. So a quick handler gets large batches, and a slow
@@ -96,7 +108,7 @@ func (m *leaseMode) run(w *Worker) {
 		if alone { // until its outcome is stored
 			m.send(w.Jobs, nil)
 			m.finishLease(j)
-			m.Gate.leaveAlone()
+			m.Slots.leaveAlone()
 		}
 	}()
 	j.lease.Run(m.Working, func(ctx context.Context, answer *keys.Answer) (_ []byte, err error) {
@@ -105,8 +117,8 @@ func (m *leaseMode) run(w *Worker) {
 			if alone, err = m.enterAlone(j, claim); err != nil {
 				return nil, err
 			}
-		} else if m.Gate.Enter(j.Stopping(), 1) {
-			defer m.Gate.Leave(1)
+		} else if m.Slots.Enter(j.Stopping(), 1) {
+			defer m.Slots.Leave(1)
 		} else {
 			return nil, attempt.ErrNotStarted
 		}
@@ -115,7 +127,12 @@ func (m *leaseMode) run(w *Worker) {
 		}
 		try := j.Try(claim.ID(), answer)
 		try.Fence = claim.Fence()
-		return nil, m.Invoke(ctx, func(ctx context.Context) error { return m.handle(ctx, try) }, j)
+		if err = m.handle(ctx, j, claim, try); err != nil {
+			m.NoteFailure(j, err)
+		} else {
+			m.noteSuccess(j, false)
+		}
+		return nil, err
 	})
 }
 
@@ -154,12 +171,16 @@ func (m *leaseMode) end(w *Worker) {
 func (m *leaseMode) takeFollowers(w *Worker) (behind []*Job) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	room := m.room() - len(m.claims.ready)
+	room := 0
+	if !m.outage.suspected {
+		room = m.room(m.claims) - len(m.claims.ready)
+	}
 	for _, j := range w.Jobs {
 		if l := j.lane; room > 0 && j.lease.Succeeded() && !j.Stopped() && m.canFollow(l, m.claims) {
 			w.Jobs = append(w.Jobs, l.jobs[l.taken])
 			behind = append(behind, j)
-			l.taken, m.claiming, room = l.taken+1, m.claiming+1, room-1
+			m.admit(m.claims, l.jobs[l.taken])
+			room--
 		}
 	}
 	return behind
@@ -167,6 +188,6 @@ func (m *leaseMode) takeFollowers(w *Worker) (behind []*Job) {
 
 func (e *Engine) finishLease(j *Job) {
 	out := j.lease.Finish(e.Working, &j.excuses)
-	j.lease, j.endFailed = nil, false
 	e.Apply(j, out)
+	j.lease, j.endFailed = nil, false
 }

@@ -18,8 +18,13 @@ const stuckAfter = 2 * time.Minute
 // Apply is how the engine reacts to an outcome, in every mode: the job is acknowledged,
 // set to wait, or set to become a dead letter.
 func (e *Engine) Apply(j *Job, out attempt.Outcome) {
+	if out.Err != nil && out.Kind != attempt.Stopped {
+		j.lastErr = out.Err
+	}
 	switch out.Kind {
 	case attempt.Done:
+		e.handled.Add(1)
+		e.noteSuccess(j, true)
 		e.finish(j, observe.Handled, 0)
 	case attempt.Duplicate:
 		if out.Answer.OtherPayload {
@@ -32,6 +37,7 @@ func (e *Engine) Apply(j *Job, out attempt.Outcome) {
 		j.Letter = &Letter{Reason: ReasonMismatch, Err: &keys.MismatchError{ID: req.Scope.ID(req.Key), Age: out.Answer.Age}}
 	case attempt.Busy:
 		e.report(j, observe.Busy, 0)
+		j.lastErr = keys.ErrBusy
 		if j.delay(); out.Answer.Wait > 0 {
 			j.wait = min(j.wait, out.Answer.Wait)
 		}
@@ -62,11 +68,11 @@ func (e *Engine) finish(j *Job, outcome observe.Outcome, age time.Duration) {
 	j.Message.Ack()
 	e.report(j, outcome, age)
 	j.finished = true
+	e.finished.Add(1)
 }
 
 // failed spends an attempt on j's own failure.
 func (e *Engine) failed(j *Job, err error) {
-	j.delays = 0
 	wait, waitGiven := retry.Wait(err)
 	permanent := retry.IsPermanent(err)
 	switch {
@@ -75,10 +81,15 @@ func (e *Engine) failed(j *Job, err error) {
 		return
 	case retry.IsSnooze(err) && !permanent:
 		e.report(j, observe.Snoozed, 0)
-		j.wait = max(wait, time.Millisecond)
+		j.wait, j.delays = max(wait, time.Millisecond), 0
+		return
+	case !permanent && e.inOutage(j, err):
+		e.report(j, observe.Failed, 0)
+		j.delay()
+		j.wait = max(j.wait, wait)
 		return
 	}
-	j.attempts++
+	j.attempts, j.delays = j.attempts+1, 0
 	e.report(j, observe.Failed, 0)
 	switch {
 	case permanent:
@@ -90,6 +101,43 @@ func (e *Engine) failed(j *Job, err error) {
 			j.wait = e.Retry.Backoff(j.attempts)
 		}
 		e.warn("semel: a handler failed, and will be tried again", j, err)
+	}
+}
+
+// RetryInPlace repeats a step of j's work without releasing its key, until the step succeeds
+// or it is for Apply to end the attempt. The step is told the attempt's number.
+func (e *Engine) RetryInPlace(j *Job, step func(attempt int) error) error {
+	for {
+		start := time.Now()
+		err := step(j.attempts + 1)
+		if err == nil || keys.Unmendable(err) {
+			return err
+		}
+		f := attempt.FailureOf(err, start)
+		wait, waitGiven := retry.Wait(err)
+		kind := attempt.Blame(e.Working, e.Store, &f, &j.excuses)
+		if kind == attempt.Failed {
+			e.NoteFailure(j, err)
+		}
+		switch {
+		case kind == attempt.Stopped, kind == attempt.Failed && retry.IsPermanent(err):
+			return err
+		case kind != attempt.Failed || retry.IsSnooze(err) || e.inOutage(j, err):
+			j.delay()
+			wait = max(wait, j.wait)
+		case e.Retry.Exhausted(j.attempts + 1):
+			return err
+		default:
+			j.attempts++
+			if e.report(j, observe.Failed, 0); !waitGiven {
+				wait = e.Retry.Backoff(j.attempts)
+			}
+		}
+		j.wait = wait
+		e.warn("semel: recording a result failed, and will be tried again", j, err)
+		if j.wait = 0; !pause.For(e.Working, wait) {
+			return err
+		}
 	}
 }
 

@@ -38,6 +38,7 @@ func (e *Engine) Assign() *Partition {
 // Add puts a job in the lane with that ordering key. An empty key asks for no order.
 func (p *Partition) Add(orderingKey string, j *Job) {
 	e := p.engine
+	j.arrived = time.Now()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if j.partition = p; !j.Stopped() {
@@ -55,7 +56,9 @@ func (e *Engine) count(j *Job, change int) {
 	if change > 0 {
 		return
 	}
-	e.intake.finished++
+	if e.intake.finished++; j.Gone != nil {
+		j.Gone.Store(true)
+	}
 	if p.wantsRoom && p.room().messages > 0 {
 		p.wantsRoom = false
 		select {

@@ -15,11 +15,14 @@ type Queue struct {
 	// it has an outcome for; the others are simply queued again.
 	Work func(w *Worker)
 
+	// Admits marks the first step of an attempt, and Runs the one that starts handlers.
+	Admits, Runs bool
+
 	// headsOnly takes one job from each lane.
 	headsOnly bool
-	// room, if set, limits the jobs that are taken, and taken counts them.
-	room  func() int
-	taken *int
+	// room, if set, limits the jobs that are taken, and onTake hears of each.
+	room   func() int
+	onTake func()
 
 	ready []*lane
 	busy  int
@@ -43,7 +46,11 @@ func (e *Engine) queueFor(j *Job) *Queue {
 	if j.Letter != nil || j.Unconfirmed != nil || j.endFailed {
 		return e.chores
 	}
-	return j.Mode.QueueFor(j)
+	q := j.Mode.QueueFor(j)
+	if q.Admits && e.outage.suspected && j.failedAt != 0 && !j.probe {
+		return e.outage.held
+	}
+	return q
 }
 
 // dispatch starts a worker for all that may start. The caller holds the mutex.
@@ -67,11 +74,10 @@ func (e *Engine) dispatch() {
 
 // take fills jobs from the lanes that have waited longest. The caller holds the mutex.
 func (e *Engine) take(q *Queue, jobs []*Job) []*Job {
-	room := q.Batch
-	if q.room != nil {
-		room = min(room, q.room())
-		defer func() { *q.taken += len(jobs) }()
+	if len(q.ready) == 0 {
+		return jobs
 	}
+	room := min(q.Batch, e.room(q))
 	for len(jobs) < room && len(q.ready) > 0 {
 		l := q.ready[0]
 		if q.ready[0], q.ready = nil, q.ready[1:]; l.jobs[0].droppable() || e.queueFor(l.jobs[0]) != q {
@@ -80,7 +86,7 @@ func (e *Engine) take(q *Queue, jobs []*Job) []*Job {
 		}
 		for len(jobs) < room && (l.taken == 0 || !q.headsOnly && e.canFollow(l, q)) {
 			jobs = append(jobs, l.jobs[l.taken])
-			l.taken++
+			e.admit(q, l.jobs[l.taken])
 		}
 	}
 	return jobs
@@ -92,7 +98,7 @@ func (e *Engine) canFollow(l *lane, q *Queue) bool {
 		return false
 	}
 	j := l.jobs[l.taken]
-	return j.partition == l.jobs[0].partition && j.wait <= 0 && e.queueFor(j) == q
+	return j.partition == l.jobs[0].partition && j.wait <= 0 && !j.waitsForAnother() && e.queueFor(j) == q
 }
 
 // A Worker is a goroutine that serves one queue for as long as that has work for it.

@@ -37,7 +37,7 @@ func (e *Engine) enterAlone(j *Job, claim *keys.Claim) (entered bool, err error)
 	// Waiting holds back every new handler, so one that never returns must not be waited for.
 	patience, cancel := context.WithTimeout(j.Stopping(), e.Timeout)
 	defer cancel()
-	if !e.Gate.enterAlone(patience) {
+	if !e.Slots.enterAlone(patience) {
 		j.delay()
 		j.wait = min(e.Timeout, time.Hour) << min(j.delays, 5)
 		e.Logger.Warn("semel: a key that may have killed the process has to run alone, but other handlers are not returning",

@@ -1,6 +1,8 @@
 package keys
 
 import (
+	"sync/atomic"
+
 	"github.com/semel-go/semel/internal/canon"
 	"github.com/semel-go/semel/store/driver"
 
@@ -25,6 +27,9 @@ type Claim struct {
 	// Fixed once the key is acquired.
 	fence uint64
 	history
+
+	// inTx is set while a transaction has locked the record, and committed once that has made it done.
+	inTx, committed atomic.Bool
 
 	mu       sync.Mutex
 	revision driver.Revision
@@ -93,9 +98,15 @@ func (c *Claim) startRenewal(now time.Time) bool {
 	defer c.mu.Unlock()
 	elapsed := now.Sub(c.renewed)
 	c.loseIfOverdue(elapsed)
-	renew := !c.renewing && elapsed > c.lease/3-c.tick()
+	renew := !c.renewing && !c.inTx.Load() && elapsed > c.lease/3-c.tick()
 	c.renewing = c.renewing || renew
 	return renew
+}
+
+func (c *Claim) setInTx(in bool) {
+	if c != nil {
+		c.inTx.Store(in)
+	}
 }
 
 func (c *Claim) lose() {
@@ -124,6 +135,9 @@ func (c *Claim) change(t *transition, rule rule, detail []byte) *transition {
 		state: StateClaimed, alone: c.alone, fence: c.fence, holder: c.holder, lease: c.lease,
 		fingerprint: c.fingerprint, history: c.history, scope: c.scope, detail: c.store.instance,
 	}}
+	if c.committed.Load() {
+		t.seen.state, t.seen.detail = StateDone, nil
+	}
 	return t
 }
 

@@ -20,9 +20,9 @@ const callTimeout = 10 * time.Second
 
 // connect sets up the three ways to the driver.
 func (s *Store) connect() {
-	swap, read := s.watched(s.driver.Swap), s.watched(s.readDriver)
+	swap, read := s.watched(true, s.driver.Swap), s.watched(false, s.readDriver)
 	if local, ok := s.driver.(driver.LocalDriver); ok {
-		swap = s.watched(func(_ context.Context, writes []driver.Write) ([]driver.Swapped, error) {
+		swap = s.watched(true, func(_ context.Context, writes []driver.Write) ([]driver.Swapped, error) {
 			outcomes := make([]driver.Swapped, len(writes))
 			for i := range writes {
 				outcomes[i] = local.SwapOne(writes[i])
@@ -41,7 +41,7 @@ func (s *Store) batched(call roundTripper, slots int) roundTripper {
 }
 
 // watched reports each call to the observer and to the store's health.
-func (s *Store) watched(call roundTripper) roundTripper {
+func (s *Store) watched(writing bool, call roundTripper) roundTripper {
 	return func(ctx context.Context, writes []driver.Write) ([]driver.Swapped, error) {
 		if s.closed.Err() != nil {
 			return nil, errClosed
@@ -55,7 +55,11 @@ func (s *Store) watched(call roundTripper) roundTripper {
 			err = fmt.Errorf("%w: the driver gave %d outcomes for %d records", driver.ErrUnusable, len(outcomes), len(writes))
 		}
 		trouble := troubleIn(outcomes, err)
-		s.reportHealth(trouble)
+		if writing {
+			s.reportHealth(trouble)
+		} else if trouble != nil || !s.writesFail.Load() { // A store that is full still reads.
+			s.outages.ReportTry("store", trouble)
+		}
 		s.options.Observer.Observe(observe.Event{
 			Kind: observe.StoreCall, Count: len(writes), Duration: time.Since(start), Failed: trouble != nil,
 		})

@@ -4,6 +4,8 @@
 package keys
 
 import (
+	"sync/atomic"
+
 	"github.com/semel-go/semel/store/driver"
 
 	"cmp"
@@ -38,8 +40,9 @@ type Store struct {
 	driver  driver.Driver
 	options Options
 	// instance tells an operator which process holds a claim.
-	instance []byte
-	outages  *outage.Tracker
+	instance   []byte
+	outages    *outage.Tracker
+	writesFail atomic.Bool
 
 	// Renewals and reads have round trips of their own, so neither waits for claims.
 	swaps, renewals, reads roundTripper
@@ -102,7 +105,11 @@ func (s *Store) Health() Health {
 	return Health{Err: s.outages.Err(), LastFailure: s.outages.LastFailure()}
 }
 
-func (s *Store) reportHealth(err error) { s.outages.ReportTry("store", err) }
+// reportHealth takes the outcome of a write.
+func (s *Store) reportHealth(err error) {
+	s.writesFail.Store(err != nil)
+	s.outages.ReportTry("store", err)
+}
 
 // Close stops purging and renewing, and closes the driver.
 func (s *Store) Close() error {

@@ -12,8 +12,8 @@ import (
 type TxStore[T any] struct {
 	*Store
 	driver driver.TxDriver[T]
-	// open has a token for each transaction that Begin has open.
-	open chan struct{}
+	// tokens has a token for each transaction that Begin has open.
+	tokens chan struct{}
 }
 
 // A Ref lets store.TxStore carry its TxStore without showing it to users.
@@ -26,14 +26,14 @@ func TxOf[T any](s interface{ target() *TxStore[T] }) *TxStore[T] { return s.tar
 
 // NewTx adds transactions to s. The driver must reach the same records as s.
 func NewTx[T any](s *Store, d driver.TxDriver[T]) Ref[T] {
-	return Ref[T]{&TxStore[T]{Store: s, driver: d, open: make(chan struct{}, max(d.MaxOpen(), 1))}}
+	return Ref[T]{&TxStore[T]{Store: s, driver: d, tokens: make(chan struct{}, max(d.MaxOpen(), 1))}}
 }
 
 // Driver returns the transactions' driver, which may have further abilities.
 func (s *TxStore[T]) Driver() driver.TxDriver[T] { return s.driver }
 
 // MaxOpen returns how many transactions Begin lets be open at once.
-func (s *TxStore[T]) MaxOpen() int { return cap(s.open) }
+func (s *TxStore[T]) MaxOpen() int { return cap(s.tokens) }
 
 // Transient reports whether err is the database's trouble and not the work's.
 func (s *TxStore[T]) Transient(err error) bool { return err != nil && s.driver.Transient(err) }
@@ -54,12 +54,25 @@ func (s *TxStore[T]) Begin(ctx context.Context, reqs ...Request) (*Txn[T], error
 	if err != nil {
 		return nil, err
 	}
+	return s.open(ctx, txn)
+}
+
+// BeginClaimed is Begin for a key that the caller holds under a lease, which the transaction
+// commits. The claim is still the caller's to commit or release afterwards.
+func (s *TxStore[T]) BeginClaimed(ctx context.Context, c *Claim, idleLimit time.Duration) (*Txn[T], error) {
+	txn := &Txn[T]{store: s, keys: []*transition{new(transition)}, idleLimit: idleLimit, held: c}
+	c.end(txn.keys[0], commitRule, nil)
+	return s.open(ctx, txn)
+}
+
+func (s *TxStore[T]) open(ctx context.Context, txn *Txn[T]) (*Txn[T], error) {
 	select {
-	case s.open <- struct{}{}:
+	case s.tokens <- struct{}{}:
 		txn.counted = true
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+	txn.held.setInTx(true)
 	return txn.start(ctx, s.driver.Begin)
 }
 
@@ -80,5 +93,9 @@ func (s *TxStore[T]) newTxn(reqs []Request) (*Txn[T], error) {
 		return nil, ErrEmptyKey
 	}
 	marks, err := s.marks(reqs)
-	return &Txn[T]{store: s, keys: marks}, err
+	txn := &Txn[T]{store: s, keys: marks}
+	for _, t := range marks {
+		txn.idleLimit = max(txn.idleLimit, t.claim.lease)
+	}
+	return txn, err
 }

@@ -18,10 +18,13 @@ type Txn[T any] struct {
 	// key is answered [Done] on the strength of the first.
 	Answers []Answer
 
-	store *TxStore[T]
-	tx    driver.DriverTx[T]
-	keys  []*transition
-	ended bool
+	store     *TxStore[T]
+	tx        driver.DriverTx[T]
+	keys      []*transition
+	ended     bool
+	idleLimit time.Duration
+	// held is the claim that it commits, if its key is under a lease.
+	held *Claim
 	// counted reports that it holds one of the store's tokens.
 	counted bool
 }
@@ -36,7 +39,7 @@ func (x *Txn[T]) start(ctx context.Context, begin func(context.Context, time.Dur
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if x.tx, err = begin(ctx, x.idleLimit()); err != nil {
+	if x.tx, err = begin(ctx, x.idleLimit); err != nil {
 		x.end()
 	} else if err = x.claim(ctx); err != nil {
 		x.Rollback(ctx)
@@ -48,13 +51,6 @@ func (x *Txn[T]) start(ctx context.Context, begin func(context.Context, time.Dur
 		return nil, fmt.Errorf("store: begin: %w", err)
 	}
 	return x, nil
-}
-
-func (x *Txn[T]) idleLimit() (longest time.Duration) {
-	for _, t := range x.keys {
-		longest = max(longest, t.claim.lease)
-	}
-	return longest
 }
 
 // claim writes the keys in ID order, so that two transactions can't deadlock on them.
@@ -174,6 +170,9 @@ func (x *Txn[T]) Commit(ctx context.Context) error {
 	if err := x.tx.Commit(ctx); err != nil {
 		return fmt.Errorf("store: commit: %w", err)
 	}
+	if x.held != nil {
+		x.held.committed.Store(true)
+	}
 	if x.counted {
 		x.store.reportHealth(nil)
 		x.store.committed.notify()
@@ -183,9 +182,10 @@ func (x *Txn[T]) Commit(ctx context.Context) error {
 
 func (x *Txn[T]) end() {
 	if x.counted {
-		<-x.store.open
+		<-x.store.tokens
 	}
 	x.ended = true
+	x.held.setInTx(false)
 }
 
 // CommitTimeout leaves time for the work's deferred constraints and triggers.

@@ -26,6 +26,8 @@ type mode[T any] struct {
 	txs *keys.TxStore[T]
 
 	shared, solo, unchecked *engine.Queue
+	// claiming takes a lease before each transaction, so that a crash is counted.
+	claiming engine.Mode
 
 	size       sizer
 	statements statementCount
@@ -41,15 +43,21 @@ type mode[T any] struct {
 func New[T any](e *engine.Engine, txs *keys.TxStore[T], handler Handler[T]) engine.Mode {
 	m := &mode[T]{Engine: e, Handler: handler, txs: txs}
 	mostOpen := min(e.Concurrency, txs.MaxOpen())
-	m.solo = e.AddQueue(&engine.Queue{Workers: mostOpen, Batch: 1, Work: func(w *engine.Worker) { m.execute(itemsOf(w.Jobs)) }})
-	m.shared = e.AddQueue(&engine.Queue{Workers: min(mostOpen, fewBatches), Batch: handler.Batch, Work: m.runBatch})
+	m.solo = e.AddQueue(&engine.Queue{Workers: mostOpen, Batch: 1, Admits: true, Runs: true, Work: m.runSolo})
+	m.shared = e.AddQueue(&engine.Queue{Workers: min(mostOpen, fewBatches), Batch: handler.Batch, Admits: true, Runs: true, Work: m.runBatch})
 	m.unchecked = e.AddQueue(&engine.Queue{Workers: fewBatches, Batch: readSize, Work: m.skipDuplicates})
 	m.size = sizer{engine: e, queue: m.shared, batch: handler.Batch, mostOpen: mostOpen, open: m.shared.Workers}
+	m.claiming = engine.NewLease(e, func(_ context.Context, j *engine.Job, claim *keys.Claim, try engine.Try) error {
+		try.Fence = 0
+		return CommitClaim(e, txs, j, claim, func(ctx context.Context, tx T) error { return m.Handle(ctx, tx, []engine.Try{try}) })
+	})
 	return m
 }
 
 func (m *mode[T]) QueueFor(j *engine.Job) *engine.Queue {
 	switch {
+	case j.Tx.Claim:
+		return m.claiming.QueueFor(j)
 	case !j.Tx.Fresh && m.duplicates.common.Load():
 		return m.unchecked
 	case j.Tx.Solo || m.Batch == 1:
@@ -57,6 +65,8 @@ func (m *mode[T]) QueueFor(j *engine.Job) *engine.Queue {
 	}
 	return m.shared
 }
+
+func (m *mode[T]) runSolo(w *engine.Worker) { m.execute(itemsOf(w.Jobs)) }
 
 func (m *mode[T]) runBatch(w *engine.Worker) {
 	defer m.size.watch()()

@@ -26,7 +26,7 @@ func (c *statementCount) isOne() bool { return c.streak.Load() >= trustAfter && 
 // callNext runs the handler for one or more of the items at the front of work.
 func (t *transaction[T]) callNext(work []int) (called int, err error) {
 	if called = t.borrowSlots(work); called > 1 {
-		defer t.Gate.Return(called - 1)
+		defer t.Slots.Return(called - 1)
 		err = t.callSideBySide(work[:called])
 	} else {
 		err = t.call(work[:1])
@@ -52,7 +52,7 @@ func (t *transaction[T]) borrowSlots(work []int) int {
 	for ; n < min(len(work), t.Concurrency/fewBatches); n++ {
 		it := t.items[work[n]]
 		sameLane := func(i int) bool { return t.items[i].lane == it.lane }
-		if it.Tx.InTurn || slices.ContainsFunc(work[:n], sameLane) || !t.Gate.Borrow() {
+		if it.Tx.InTurn || slices.ContainsFunc(work[:n], sameLane) || !t.Slots.Borrow() {
 			break
 		}
 	}

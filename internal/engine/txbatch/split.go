@@ -71,7 +71,9 @@ func (m *mode[T]) isolate(t *transaction[T], failure attempt.Failure) {
 	// It is likely to fail again, so it no longer puts a batch at risk. And if other
 	// handlers ran before it, it may have failed over what they did.
 	if failed.Tx.Solo = true; i == t.work[0] && failed.isHead() {
-		failed.Unconfirmed = &failure
+		if failed.Unconfirmed = &failure; !failure.Transient {
+			m.NoteFailure(failed.Job, failure.Err)
+		}
 	}
 	m.executeHalves(t.items[i+1:])
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/semel-go/semel/internal/engine"
 	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/observe"
-	"github.com/semel-go/semel/store/driver"
 )
 
 // longEnough is the age at which a shared transaction takes no further message, so
@@ -43,10 +42,14 @@ func (t *transaction[T]) try() attempt.Outcome {
 	if len(t.items) == 1 && first.Tx.Conflicts >= quietAfter {
 		slots = t.Concurrency
 	}
-	if !t.Gate.Enter(first.Stopping(), slots) {
+	jobs := make([]*engine.Job, len(t.items))
+	for i, it := range t.items {
+		jobs[i] = it.Job
+	}
+	if !t.Readmit(first.Stopping(), jobs) || !t.Slots.Enter(first.Stopping(), slots) {
 		return attempt.Outcome{Kind: attempt.Stopped}
 	}
-	defer t.Gate.Leave(slots)
+	defer t.Slots.Leave(slots)
 
 	asked := time.Now()
 	out := attempt.Tx(t.Working, t.txs, t.begin, t.handleAll)
@@ -79,6 +82,9 @@ func (t *transaction[T]) begin() (_ *keys.Txn[T], err error) {
 		switch answer := &t.txn.Answers[i]; {
 		case it.hasLeft():
 			t.outOfOrder = t.outOfOrder || answer.Status == keys.Acquired
+		case answer.Status == keys.Acquired && answer.Reclaimed:
+			it.leave()
+			it.Tx.Claim, t.outOfOrder = true, true
 		case answer.Status == keys.Acquired:
 			if t.work = append(t.work, i); !slices.ContainsFunc(t.partitions, it.SamePartition) {
 				t.partitions = append(t.partitions, it.Job)
@@ -96,7 +102,7 @@ func (t *transaction[T]) begin() (_ *keys.Txn[T], err error) {
 // most, and frees the keys of a frozen process soon. A handler that has shown that it
 // needs more gets it.
 func (m *mode[T]) idleLimit(j *engine.Job) time.Duration {
-	most := min(m.Timeout, driver.Forever-m.Lease) + m.Lease
+	most := longestIdle(m.Engine)
 	if j.Tx.Slow {
 		return most
 	}
