@@ -323,3 +323,24 @@ func TestSharedTransactionsUseTheWholePoolOnlyWhenSlow(t *testing.T) {
 		})
 	}
 }
+
+// serializationFailure is how PostgreSQL's drivers report a lost race.
+type serializationFailure struct{ error }
+
+func (serializationFailure) SQLState() string { return "40001" }
+
+func TestContentionMakesNoLetterAndIsLoggedWhenItLasts(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig, db *fakeDB, start starter) {
+		over := time.Now().Add(10 * time.Minute)
+		r.publishLanes(5, 5)
+		start(oneAttempt, func(context.Context, *consumer.Message) error {
+			if time.Now().Before(over) {
+				return serializationFailure{errPassing}
+			}
+			return nil
+		})
+		r.settle()
+		assert.Len(t, db.rows(), 5)
+		assert.Contains(t, r.log.String(), "nothing but deadlocks or serialization failures")
+	})
+}

@@ -43,7 +43,9 @@ func (e *Engine) room(q *Queue) int {
 	case q.Admits && e.gate.paused != "":
 		return 0
 	case (q.Admits || q.Runs) && e.outage.suspected:
-		room = min(room, e.outage.spareTries)
+		if room = min(room, e.outage.spareTries); q.Runs {
+			room = min(room, 1) // A batch that failed would not say whose failure that was.
+		}
 		if len(q.ready) > 0 && q.ready[0].jobs[0].probe {
 			room = 1
 		}
@@ -97,7 +99,7 @@ func (e *Engine) Readmit(ctx context.Context, jobs []*Job) bool {
 			unpaid++
 		}
 	}
-	if unpaid == 0 {
+	if unpaid == 0 && len(jobs) == 1 {
 		return true
 	}
 	e.mu.Lock()

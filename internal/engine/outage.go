@@ -131,7 +131,7 @@ func (e *Engine) endOutage() {
 		return
 	}
 	if r.declared {
-		e.gate.ramp = rampFrom
+		e.gate.ramp = min(e.gate.inside+rampFrom, rampTo-1) // Probes that hang are still inside.
 		e.Outages.Report(handlerPart, nil)
 	}
 	r.probeTimer.Stop()
