@@ -179,7 +179,7 @@ func TestALongRunOfBadMessagesIsGotPast(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig, db *fakeDB, start starter) {
 		healthy := 100 // They must outnumber what runs at once, or none starts after the last failure.
 		if mode := path.Base(t.Name()); mode == "shared_tx" || mode == "set-based_tx" {
-			healthy = 1500
+			healthy = 400
 		}
 		r.publishBad(1000)
 		r.publishLanes(healthy, healthy)

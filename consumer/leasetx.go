@@ -35,7 +35,7 @@ func LeaseTx[T, R any](
 			if err != nil {
 				return err
 			}
-			return e.RetryInPlace(j, func(attempt int) error {
+			return e.RetryInPlace(j, claim, func(attempt int) error {
 				try.Attempt = attempt
 				return txbatch.CommitClaim(e, keys.TxOf(txs), j, claim, func(ctx context.Context, tx T) error {
 					return record(ctx, tx, messageFor(try), result)

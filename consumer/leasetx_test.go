@@ -43,7 +43,7 @@ func TestAFailedRecordIsTriedAgainWithoutTheCall(t *testing.T) {
 		bubble(t, func(t *testing.T, r *rig) {
 			var charges, records calls
 			db := r.database()
-			r.broker.Publish(msg("k", ""), msg("k", ""))
+			r.broker.Publish(msg("k", "x"), msg("k", "x"))
 			r.charge(db, &charges, func(i *instance, m *consumer.Message) error {
 				if records.add(m.Key) <= 3 {
 					return fail(i)

@@ -1,5 +1,5 @@
 // Package consumertest runs your handler through what production will do to it:
-// duplicates, concurrent copies, failures and a crash between effect and commit.
+// duplicates, concurrent copies, failures, an outage and a crash between effect and commit.
 //
 // It uses the real engine, on a broker in memory, with the waits between attempts
 // and the wait for a lease cut short.
@@ -49,6 +49,8 @@ type Report struct {
 	Runs []Run
 	// Duplicates counts the messages that were acknowledged without running.
 	Duplicates int
+	// Paused reports that the consumer took the failures for an outage, and paused.
+	Paused bool
 	// Letters are the messages that became dead letters.
 	Letters []*consumer.Letter
 	// Events are those that the handler added to an outbox and that were committed, in order.
@@ -120,9 +122,6 @@ func newHarness(config consumer.Config) *Harness {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	if config.Retry.Validate() == nil { // Otherwise Run is to refuse it.
 		config.Retry.Initial, config.Retry.Max = shortWait, shortWait
-	}
-	if config.OrderBy == nil {
-		config.OrderBy = consumer.ByPartition
 	}
 	if config.Observer == nil {
 		config.Observer = observe.Nop{}

@@ -3,6 +3,7 @@ package consumertest_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -149,4 +150,38 @@ func TestWhatEndsAConsumerIsAnError(t *testing.T) {
 		_, err = consumertest.Lease(consumer.Config{}, always(nil)).Deliver(ended, payment)
 		require.ErrorIs(t, err, context.Canceled)
 	})
+}
+
+func TestAnOutageShowsWhetherAHandlerRidesItOut(t *testing.T) {
+	errDown := errors.New("503 Service Unavailable")
+	for name, c := range map[string]struct {
+		failure           error
+		messages, letters int
+		paused            bool
+	}{
+		"named":        {retry.Outage(errDown), 1, 0, true},
+		"three lanes":  {errDown, 3, 0, true},
+		"one lane":     {errDown, 1, 1, false},
+		"as permanent": {retry.Permanent(errDown), 3, 3, false},
+		"snoozed":      {retry.Snooze(time.Minute), 1, 0, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var down atomic.Bool
+			h := consumertest.Lease(consumer.Config{}, func(context.Context, *consumer.Message) error {
+				if down.Load() {
+					return c.failure
+				}
+				return nil
+			})
+			var messages []consumer.Message
+			for n := range c.messages {
+				messages = append(messages, consumertest.Message(fmt.Sprint(n), "{}"))
+			}
+			report, err := h.Outage(t.Context(), down.Store, messages...)
+			require.NoError(t, err, name)
+			assert.Len(t, report.Letters, c.letters, name)
+			assert.Equal(t, c.paused, report.Paused, name)
+			assert.False(t, down.Load(), name)
+		})
+	}
 }

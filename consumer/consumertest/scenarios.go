@@ -73,6 +73,17 @@ func (h *Harness) Crash(ctx context.Context, m consumer.Message) (Report, error)
 	return s.finish(s.consume(ctx, broker, hooks{}))
 }
 
+// Outage delivers the messages while something that the handler needs is down. It calls
+// setDown with true, and with false once the consumer has paused, which takes about a second.
+// A handler that rides the outage out leaves no letter. Messages are in one lane if they have
+// the same RecordKey, unless Config.OrderBy says otherwise.
+func (h *Harness) Outage(ctx context.Context, setDown func(down bool), messages ...consumer.Message) (Report, error) {
+	s, restore := h.newSession(), sync.OnceFunc(func() { setDown(false) })
+	setDown(true)
+	defer restore()
+	return s.finish(s.consume(ctx, h.publish(membroker.New(), messages...), hooks{restore: restore}))
+}
+
 // Race gives a copy of m to each of two consumers at the same moment. Under a
 // lease, the handler starts only once the other copy has asked for the key too.
 func (h *Harness) Race(ctx context.Context, m consumer.Message) (Report, error) {

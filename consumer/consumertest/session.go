@@ -10,6 +10,7 @@ import (
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/testing/membroker"
 	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )
 
@@ -32,6 +33,8 @@ type hooks struct {
 	opened, starting func(context.Context)
 	// answered runs at each outcome for a message, such as a busy key.
 	answered func()
+	// restore ends the outage that a scenario plays.
+	restore func()
 	// succeeded runs after a handler that returned nil, and gives the run's error.
 	succeeded func(crash func()) error
 }
@@ -67,7 +70,13 @@ func (s *session) consume(ctx context.Context, broker *membroker.Broker, on hook
 		if err = handle(); err == nil && on.succeeded != nil {
 			err = on.succeeded(crash)
 		}
-		s.note(messages, err, stop)
+		runs := s.note(messages, err, stop)
+		switch {
+		case on.restore == nil && retry.IsOutage(err) && !retry.IsPermanent(err):
+			return retry.Snooze(shortWait) // It spends no attempt either, and waits for no probe.
+		case on.restore != nil && runs == maxRuns/2: // A handler that snoozes never pauses its consumer.
+			on.restore()
+		}
 		return hurried(err)
 	})
 
@@ -83,7 +92,12 @@ func (s *session) consume(ctx context.Context, broker *membroker.Broker, on hook
 		})
 	}}
 	config := s.config
-	config.DeadLetter, config.Observer = s, watcher{config.Observer, s, on.answered}
+	config.DeadLetter, config.Observer = s, watcher{config.Observer, s, on}
+	if on.restore == nil {
+		if config.NoOutageRule = true; config.OrderBy == nil {
+			config.OrderBy = consumer.ByPartition
+		}
+	}
 	err := consumer.Run(running, config, source, process.handler)
 	if cause := context.Cause(running); err == nil && !errors.Is(cause, errSettled) {
 		err = cause
@@ -93,7 +107,8 @@ func (s *session) consume(ctx context.Context, broker *membroker.Broker, on hook
 	return errors.Join(err, process.exit())
 }
 
-func (s *session) note(messages []*consumer.Message, err error, stop func(error)) {
+// note adds a run to the report, and returns how many its last message has had.
+func (s *session) note(messages []*consumer.Message, err error, stop func(error)) (runs int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, m := range messages {
@@ -101,7 +116,9 @@ func (s *session) note(messages []*consumer.Message, err error, stop func(error)
 		if s.runs[m.ID]++; s.runs[m.ID] == maxRuns && err != nil {
 			stop(fmt.Errorf("consumertest: key %q has not settled after %d runs: %w", m.Key, maxRuns, err))
 		}
+		runs = s.runs[m.ID]
 	}
+	return runs
 }
 
 // Put implements [consumer.Sink].
@@ -120,8 +137,8 @@ func (s *session) Put(ctx context.Context, letter *consumer.Letter) error {
 // A watcher passes events on to the user's observer, and counts duplicates.
 type watcher struct {
 	observe.Observer
-	session  *session
-	answered func()
+	session *session
+	hooks
 }
 
 func (w watcher) Observe(event observe.Event) {
@@ -130,6 +147,12 @@ func (w watcher) Observe(event observe.Event) {
 		w.session.mu.Lock()
 		w.session.report.Duplicates++
 		w.session.mu.Unlock()
+	}
+	if event.Kind == observe.Paused && event.Count > 0 && w.restore != nil {
+		w.session.mu.Lock()
+		w.session.report.Paused = true
+		w.session.mu.Unlock()
+		w.restore()
 	}
 	if event.Kind == observe.Message && w.answered != nil {
 		w.answered()

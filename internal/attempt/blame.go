@@ -38,6 +38,8 @@ func Blame(ctx context.Context, s *keys.Store, f *Failure, used *Excuses) Kind {
 		return Stopped
 	case f.Contended || LostRace(f.Err):
 		return Contention
+	case f.Started.IsZero():
+		return Outage
 	}
 	// The work may well share the store's database, and an error earlier in its run
 	// can have left it hanging.

@@ -48,7 +48,6 @@ func (o Outcome) AsError() error {
 	case o.Err == nil:
 		return nil
 	}
-	o.Transient = o.Transient || o.Started.IsZero() // It could not begin.
 	return &txError{o.Failure}
 }
 
@@ -60,11 +59,10 @@ func (e *txError) Unwrap() error { return e.Err }
 
 // FailureOf describes work that has just failed with err.
 func FailureOf(err error, started time.Time) Failure {
-	f := Failure{Err: err, Started: started, Ended: time.Now()}
 	if tx, ok := errors.AsType[*txError](err); ok {
-		f.Transient = tx.Transient
+		return Failure{Err: err, Started: tx.Started, Ended: tx.Ended, Transient: tx.Transient, Contended: tx.Contended}
 	}
-	return f
+	return Failure{Err: err, Started: started, Ended: time.Now()}
 }
 
 // Confirm blames a transaction's failure for good. It claims and releases the key, which

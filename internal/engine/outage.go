@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -215,4 +216,16 @@ func (e *Engine) mayBeOutage(j *Job) bool {
 		}
 	}
 	return untried > 0 && untried+len(r.streak) >= outageLanes
+}
+
+// oldestFirst puts the lanes of a batch that was given up back in front of newer ones. If they
+// hold bad messages, the healthy ones are then still there to show it.
+func (q *Queue) oldestFirst() {
+	rank := func(l *lane) uint64 {
+		if l.jobs[0].probe {
+			return 0
+		}
+		return l.jobs[0].arrival
+	}
+	slices.SortFunc(q.ready, func(a, b *lane) int { return cmp.Compare(rank(a), rank(b)) })
 }

@@ -104,43 +104,6 @@ func (e *Engine) failed(j *Job, err error) {
 	}
 }
 
-// RetryInPlace repeats a step of j's work without releasing its key, until the step succeeds
-// or it is for Apply to end the attempt. The step is told the attempt's number.
-func (e *Engine) RetryInPlace(j *Job, step func(attempt int) error) error {
-	for {
-		start := time.Now()
-		err := step(j.attempts + 1)
-		if err == nil || keys.Unmendable(err) {
-			return err
-		}
-		f := attempt.FailureOf(err, start)
-		wait, waitGiven := retry.Wait(err)
-		kind := attempt.Blame(e.Working, e.Store, &f, &j.excuses)
-		if kind == attempt.Failed {
-			e.NoteFailure(j, err)
-		}
-		switch {
-		case kind == attempt.Stopped, kind == attempt.Failed && retry.IsPermanent(err):
-			return err
-		case kind != attempt.Failed || retry.IsSnooze(err) || e.inOutage(j, err):
-			j.delay()
-			wait = max(wait, j.wait)
-		case e.Retry.Exhausted(j.attempts + 1):
-			return err
-		default:
-			j.attempts++
-			if e.report(j, observe.Failed, 0); !waitGiven {
-				wait = e.Retry.Backoff(j.attempts)
-			}
-		}
-		j.wait = wait
-		e.warn("semel: recording a result failed, and will be tried again", j, err)
-		if j.wait = 0; !pause.For(e.Working, wait) {
-			return err
-		}
-	}
-}
-
 // delay makes j wait, at no cost in attempts.
 func (j *Job) delay() {
 	if j.delays++; j.delays == 1 {

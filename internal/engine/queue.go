@@ -130,6 +130,9 @@ func (w *Worker) exchange() {
 	for _, j := range w.Jobs {
 		e.putBack(j)
 	}
+	if q.Runs && len(w.Jobs) > 1 && e.outage.suspected {
+		q.oldestFirst()
+	}
 	if w.Jobs = w.Jobs[:0]; q.busy <= q.Workers {
 		w.Jobs = e.take(q, w.Jobs)
 	}

@@ -73,6 +73,7 @@ func consume(t testing.TB, broker *membroker.Broker, config consumer.Config, han
 func startConsumer(t testing.TB, broker *membroker.Broker, config consumer.Config, handler consumer.Handler) (_ context.Context, stop func()) {
 	config.Name, config.OrderBy = "billing", consumer.Header("Lane")
 	config.Retry = retry.Policy{Attempts: cmp.Or(config.Retry.Attempts, 2), Initial: time.Millisecond}
+	config.NoOutageRule = true // Many of these tests have nothing but bad messages.
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	var running sync.WaitGroup
 	running.Go(func() {

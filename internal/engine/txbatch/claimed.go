@@ -25,9 +25,6 @@ func CommitClaim[T any](e *engine.Engine, txs *keys.TxStore[T], j *engine.Job, c
 		}, j)
 	})
 	e.Observe(observe.Event{Kind: observe.Transaction, Count: 1, Duration: time.Since(start), Failed: out.Err != nil})
-	if out.Err != nil && time.Since(start) > e.Lease/3 {
-		_ = e.Store.Extend(e.Working, claim) // It missed its renewals. The next commit or release tells if that was too long.
-	}
 	return out.AsError()
 }
 
