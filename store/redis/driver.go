@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -23,6 +24,7 @@ type driver struct {
 	cluster    cluster
 	keys       keyspace
 	allowNoAOF bool
+	logger     *slog.Logger
 }
 
 // The codes that swap.lua reports in place of a value.

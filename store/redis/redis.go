@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -81,7 +82,7 @@ func newDriver(client goredis.UniversalClient, o Options) (*driver, error) {
 	if strings.ContainsAny(o.Prefix, "{}") {
 		return nil, fmt.Errorf("redis: Options.Prefix %q holds a brace, which a Cluster reads as a hash tag; remove it", o.Prefix)
 	}
-	d := &driver{client: client, keys: keyspace(cmp.Or(o.Prefix, DefaultPrefix)), allowNoAOF: o.AllowNoAOF}
+	d := &driver{client: client, keys: keyspace(cmp.Or(o.Prefix, DefaultPrefix)), allowNoAOF: o.AllowNoAOF, logger: cmp.Or(o.Store.Logger, slog.Default())}
 	switch client := client.(type) {
 	case nil:
 		return nil, errors.New("redis: the client is nil")

@@ -46,6 +46,8 @@ func (d *driver) infos(ctx context.Context) ([]info, error) {
 			command := goredis.NewInfoCmd(ctx, "info")
 			_, err := node.Pipelined(ctx, func(pipe goredis.Pipeliner) error { return pipe.Process(ctx, command) })
 			if goredis.IsPermissionError(err) || goredis.HasErrorPrefix(err, "unknown command") {
+				d.logger.Warn("semel: Redis refuses INFO, so nothing checks that it keeps keys: "+
+					"allow INFO, or see for yourself that it has appendonly yes and maxmemory-policy noeviction", "error", err)
 				return info{}, nil
 			}
 			return command.Val(), err

@@ -1,6 +1,9 @@
 package redis
 
 import (
+	"cmp"
+	"log/slog"
+	"strings"
 	"testing"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -14,7 +17,7 @@ import (
 
 func tryNew(t *testing.T, client goredis.UniversalClient, o Options) error {
 	t.Helper()
-	o.Store = quiet
+	o.Store.Logger = cmp.Or(o.Store.Logger, quiet.Logger)
 	s, err := New(t.Context(), client, o)
 	if err == nil {
 		assert.NoError(t, s.Close())
@@ -57,11 +60,13 @@ func TestAccessRules(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	admin := connect(t, server.URL)
+	var log strings.Builder
 	as := func(user, password string, rules ...any) error {
 		require.NoError(t, admin.Do(t.Context(), append([]any{"ACL", "SETUSER", user, "on", ">secret", "~semel:*"}, rules...)...).Err())
-		return tryNew(t, connect(t, "redis://"+user+":"+password+"@"+server.Addr), Options{})
+		return tryNew(t, connect(t, "redis://"+user+":"+password+"@"+server.Addr), Options{Store: store.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}})
 	}
 	require.NoError(t, as("least", "secret", "+eval", "+evalsha", "+time", "+get", "+set", "+del"), "INFO is optional")
+	assert.Contains(t, log.String(), "nothing checks that it keeps keys")
 
 	for _, command := range []string{"evalsha", "time", "set", "get"} {
 		err := as("no"+command, "secret", "+@all", "-"+command)
