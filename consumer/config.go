@@ -37,6 +37,10 @@ type Config struct {
 	// default is Kafka's record key or the NATS subject, which also serves for a
 	// message on which OrderBy fails. See [Field], [ByPartition] and [Unordered].
 	OrderBy Selector
+	// Park keeps that order past a dead letter. A message that fails for good closes its lane,
+	// and later ones with its ordering key become letters without running. One replay runs
+	// them all in order. It needs the broker's own dead letters.
+	Park bool
 
 	// Retry says how often, and how soon, a failed message is tried again.
 	Retry retry.Policy

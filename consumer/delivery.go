@@ -39,7 +39,7 @@ func (d *delivery) LetterID() string { return letterID(&d.msg) }
 
 func (d *delivery) StoreLetter(ctx context.Context, why engine.Letter) error {
 	letter := &Letter{
-		ID: d.LetterID(), Consumer: d.intake.cfg.Name, Message: *d.msg.clone(), Rekeyed: d.Origin == observe.KeyReplay,
+		ID: d.LetterID(), Consumer: d.intake.cfg.Name, Message: *d.msg.clone(), Rekeyed: d.Origin == observe.KeyReplay, Lane: why.Lane,
 		Reason: Reason(why.Reason), Error: attempt.ErrorText(why.Err), Attempts: why.Attempts, Time: time.Now(),
 	}
 	if letter.Reason == ReasonMismatch && !canon.IsJSON(d.msg.Body) {

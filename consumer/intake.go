@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/internal/engine"
+	"github.com/semel-go/semel/internal/engine/park"
 	"github.com/semel-go/semel/observe"
 )
 
@@ -15,6 +16,8 @@ type intake struct {
 	cfg    Config
 	engine *engine.Engine
 	router *router
+	// lanes is nil if the Source can't list its letters.
+	lanes *park.Lanes
 	// crashedBefore is when this instance learned that another had died, or zero.
 	crashedBefore time.Time
 	// keysOnly is identity without the fingerprint, which is made later.
@@ -23,10 +26,17 @@ type intake struct {
 
 	standBy        atomic.Pointer[string]
 	backlog        atomic.Int64
+	released       atomic.Int64
 	positionKeyLog sync.Once
 }
 
-func (in *intake) Assign() Partition { return &partition{Partition: in.engine.Assign(), intake: in} }
+func (in *intake) Assign() Partition {
+	p := &partition{Partition: in.engine.Assign(), intake: in}
+	if in.cfg.Park {
+		p.flow = in.lanes.NewFlow()
+	}
+	return p
+}
 
 func (in *intake) Outage(part string, err error) { in.engine.Outages.Report(part, err) }
 
@@ -42,6 +52,21 @@ func (in *intake) Backlog(messages int64) { in.backlog.Store(messages) }
 // A small body is quickest to fingerprint as it arrives, while it is in the processor's cache.
 // Large ones wait for their workers, so that they are read on all cores.
 const smallBody = 1024
+
+// newDelivery filters, routes and identifies a message. It returns nil for one that nothing handles.
+func (in *intake) newDelivery(m Message, receipt Receipt) *delivery {
+	d := &delivery{Receipt: receipt, intake: in, msg: m}
+	mode, err := in.route(&d.msg)
+	if mode == nil && err == nil {
+		in.engine.Observe(observe.Event{Kind: observe.Message, Outcome: observe.Filtered})
+		return nil
+	}
+	if d.Job = (engine.Job{Message: d, Mode: mode, Size: d.msg.Size()}); err != nil {
+		d.Letter = &engine.Letter{Reason: engine.ReasonNoRoute, Err: err}
+	}
+	in.identify(d)
+	return d
+}
 
 // route returns the mode that handles m, or nil if nothing does.
 func (in *intake) route(m *Message) (mode engine.Mode, err error) {

@@ -25,7 +25,10 @@ type Letter struct {
 	// Rekeyed reports that Message.Key was given by a replay, not read from the
 	// message, so a further replay must carry it too.
 	Rekeyed bool
-	Reason  Reason
+	// Lane names the lane that the letter closed, or was parked in, under [Config.Park].
+	// It is a hash of the ordering key, and empty in any other letter.
+	Lane   string
+	Reason Reason
 	// Error is the text of the last error: any bytes, cut to 4 KiB.
 	Error    string
 	Attempts int
@@ -49,6 +52,8 @@ const (
 	ReasonNoRoute Reason = "no_route"
 	// ReasonCrashLoop is a message during which the process died again and again.
 	ReasonCrashLoop Reason = "crash_loop"
+	// ReasonParked is a message that didn't run, as an earlier one in its lane is a dead letter.
+	ReasonParked Reason = "parked"
 	// ReasonUnreadable is something on the consumer's replay topic that is not a replay.
 	ReasonUnreadable Reason = "unreadable"
 )
@@ -73,17 +78,22 @@ func (halt) Put(_ context.Context, l *Letter) error {
 	return fmt.Errorf("%w: %v (%s): %q", ErrHalted, l.Message.Position, l.Reason, l.Error)
 }
 
+// ErrUnreadable marks a stored letter that is foreign, damaged or of a newer format.
+// Reading it again won't help.
+var ErrUnreadable = errors.New("unreadable dead letter")
+
 // DeadLetters is one consumer's dead letters, as an operator sees them. Each
 // broker's Source opens it with a DeadLetters method, which creates nothing.
 type DeadLetters interface {
 	// List yields once each letter that was waiting when it began, roughly oldest
 	// first, in memory that doesn't grow with their bodies. The loop may call the
-	// other methods. After an error for one unreadable letter it carries on.
+	// other methods. After an [ErrUnreadable] for one letter it carries on.
 	List(ctx context.Context) iter.Seq2[*Letter, error]
 
 	// Replay sends listed letters back to their consumer, and no other reader,
 	// and then removes them. Repeating it after an interruption doubles nothing.
 	// It refuses a mismatch that has not been through [Letter.Rekey].
+	// A letter that has a Lane is sent as a [Release] instead, and stays until it has run.
 	Replay(ctx context.Context, letters []*Letter) error
 
 	// Discard removes listed letters for good.

@@ -27,6 +27,8 @@ type Message struct {
 	// Replays counts how often the message came back from the dead letters. All
 	// the fields above are the original's.
 	Replays int
+	// Release is set by a Source on the replay of a closed lane's letter. No handler sees one.
+	Release *Release
 
 	// Key is the idempotency key. A Source leaves it and the fields below it
 	// empty, except to deliver a replay under a new key.
@@ -42,6 +44,13 @@ type Message struct {
 	// died, was cut off or cancelled, or failed elsewhere. So unless Attempt is 1 and this
 	// is false, the effect may already have happened.
 	Reclaimed bool
+}
+
+// A Release is what the replay of a letter with a [Letter.Lane] comes to. It asks the
+// consumer to run that lane's letters, which it reads from the broker itself.
+type Release struct {
+	Lane, LetterID string
+	Reason         Reason
 }
 
 // JSON decodes the body into v, as encoding/json does. It refuses a body that isn't

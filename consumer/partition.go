@@ -7,13 +7,15 @@ import (
 	"sync/atomic"
 
 	"github.com/semel-go/semel/internal/engine"
-	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/internal/engine/park"
 )
 
 // A partition is the engine's, and takes messages in place of jobs.
 type partition struct {
 	*engine.Partition
 	intake *intake
+	// flow is set under Config.Park.
+	flow *park.Flow
 
 	last          *Message
 	highestOffset int64
@@ -27,26 +29,30 @@ var errNoPosition = errors.New("consumer: the Source delivered a message with no
 // Deliver filters and routes a message, identifies it, and puts it in its lane.
 func (p *partition) Deliver(m Message, receipt Receipt) {
 	in := p.intake
-	d := &delivery{Receipt: receipt, intake: in, msg: m}
-	mode, err := in.route(&d.msg)
-	if mode == nil && err == nil {
-		receipt.Ack()
-		in.engine.Observe(observe.Event{Kind: observe.Message, Outcome: observe.Filtered})
+	if m.Release != nil {
+		p.askForRelease(m, receipt)
 		return
 	}
-	if d.Job = (engine.Job{Message: d, Mode: mode, Size: d.msg.Size()}); err != nil {
-		d.Letter = &engine.Letter{Reason: engine.ReasonNoRoute, Err: err}
+	d := in.newDelivery(m, receipt)
+	if d == nil {
+		receipt.Ack()
+		return
 	}
-	in.identify(d)
 	switch {
 	case m.Position == Position{}:
 		in.engine.Fail(errNoPosition)
+	case p.flow != nil && m.Position.ID != "":
+		in.engine.Fail(errNoOffsets)
 	case p.last != nil && sharePosition(p.last, &d.msg):
 		in.engine.Fail(engine.SharedPosition(d))
 	default:
 		p.last, d.Tx.Claim = &d.msg, p.mayHaveCrashed(&d.msg)
 		p.orderTombstones(d)
-		p.Add(in.orderingKey(&d.msg), &d.Job)
+		orderingKey := in.orderingKey(&d.msg)
+		if p.flow != nil && orderingKey != "" {
+			p.flow.Guard(orderingKey, &d.Job)
+		}
+		p.Add(orderingKey, &d.Job)
 	}
 }
 

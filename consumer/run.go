@@ -27,7 +27,7 @@ func Run(ctx context.Context, cfg Config, source Source, handler Handler) (err e
 		return errors.New("consumer: no source: make one with kafka.NewSource or nats.NewSource")
 	}
 	cfg = cfg.withDefaults(&overall)
-	if err := cfg.validate(&overall); err != nil {
+	if err := errors.Join(cfg.validate(&overall), cfg.validatePark(source)); err != nil {
 		return err
 	}
 	defer func() {
@@ -40,7 +40,7 @@ func Run(ctx context.Context, cfg Config, source Source, handler Handler) (err e
 		return startError{err}
 	}
 	defer func() { err = errors.Join(err, feed.Close()) }()
-	return consume(ctx, cfg, feed, &handler, &overall)
+	return consume(ctx, cfg, source, feed, &handler, &overall)
 }
 
 // A startError comes before any message was taken.
@@ -63,7 +63,7 @@ func open(ctx context.Context, cfg *Config, source Source, handler *Handler) (Fe
 	return feed, nil
 }
 
-func consume(ctx context.Context, cfg Config, feed Feed, handler, overall *Handler) error {
+func consume(ctx context.Context, cfg Config, source Source, feed Feed, handler, overall *Handler) error {
 	asked, err := readControl(ctx, overall.store, cfg.Name)
 	if err != nil {
 		return startError{err}
@@ -103,6 +103,7 @@ func consume(ctx context.Context, cfg Config, feed Feed, handler, overall *Handl
 		identity: cfg.identity(), keysOnly: cfg.identity(), brokerOrder: info.OrderBy,
 	}
 	in.keysOnly.Fingerprint.Off = true
+	in.lanes = in.newLanes(source, overall.store)
 	defer cfg.Health.follow(in)()
 	if asked.Paused != "" {
 		setPause(e, asked.Paused)
@@ -110,5 +111,5 @@ func consume(ctx context.Context, cfg Config, feed Feed, handler, overall *Handl
 	var background sync.WaitGroup
 	defer background.Wait()
 	background.Go(func() { obey(e, asked) })
-	return e.Run(func(ctx context.Context) error { return feed.Run(ctx, in) })
+	return e.Run(func(ctx context.Context) error { return in.runWithLanes(ctx, feed) })
 }

@@ -92,10 +92,12 @@ const (
 	Snoozed
 	// Filtered is a message that was acknowledged without being identified.
 	Filtered
+	// Parked is a message that became a dead letter without running, as its lane is closed.
+	Parked
 )
 
 func (o Outcome) String() string {
-	return nameOf(o, "handled", "duplicate", "dead_letter", "mismatch", "failed", "busy", "snoozed", "filtered")
+	return nameOf(o, "handled", "duplicate", "dead_letter", "mismatch", "failed", "busy", "snoozed", "filtered", "parked")
 }
 
 // KeyOrigin says where a message's key came from.

@@ -81,7 +81,7 @@ func (m *meter) observe(e *observe.Event) {
 	switch e.Kind {
 	case observe.Message:
 		s := m.consumers.get(e.Consumer)
-		if e.KeyOrigin <= observe.KeyReplay && e.Outcome <= observe.Filtered {
+		if e.KeyOrigin <= observe.KeyReplay && e.Outcome <= observe.Parked {
 			s.messages[e.KeyOrigin][e.Outcome].Add(1)
 		}
 		if e.Outcome == observe.Duplicate {
@@ -132,7 +132,7 @@ func (m *meter) collectMessages(_ context.Context, o metric.Int64Observer) error
 	for _, s := range m.consumers.list() {
 		for origin := range observe.KeyReplay + 1 {
 			used := s.uses(origin)
-			for outcome := observe.Handled; outcome <= observe.Filtered; outcome++ {
+			for outcome := observe.Handled; outcome <= observe.Parked; outcome++ {
 				if keyless := origin == 0 && outcome == observe.DeadLetter; used || keyless {
 					o.Observe(s.messages[origin][outcome].Load(),
 						metric.WithAttributes(s.name, outcomeKey.String(outcome.String()), keyOriginKey.String(origin.String())))

@@ -35,7 +35,7 @@ type series struct {
 	byResult byResult
 
 	inFlight, outages, lost atomic.Int64
-	messages                [observe.KeyReplay + 1][observe.Filtered + 1]atomic.Int64
+	messages                [observe.KeyReplay + 1][observe.Parked + 1]atomic.Int64
 }
 
 // byResult has the attributes for a measurement that succeeded or failed.

@@ -126,6 +126,17 @@ var letterContract = map[string]func(*suite){
 		assert.Equal(s, want, in.next().Message)
 	},
 
+	"a lane's letter is replayed as a release, and stays": func(s *suite) {
+		in := s.start()
+		parked := func(l *consumer.Letter) { l.Lane, l.Reason = "0a1b", consumer.ReasonParked }
+		want := in.bury(0, parked)
+		in.bury(0, parked)
+		letters := s.deadLetters()
+		require.NoError(s, letters.Replay(s.Context(), s.list(letters)))
+		assert.Equal(s, &consumer.Release{Lane: want.Lane, LetterID: want.ID, Reason: want.Reason}, in.next().Release)
+		assert.Equal(s, []*consumer.Letter{want}, s.list(letters))
+	},
+
 	"another consumer has its own letters and sees no replay": func(s *suite) {
 		other := *s
 		other.name += "-other"

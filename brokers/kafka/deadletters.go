@@ -108,7 +108,7 @@ func (d *deadLetters) Replay(ctx context.Context, letters []*consumer.Letter) er
 		if err != nil {
 			return fmt.Errorf("kafka: replay dead letters: %w", err)
 		}
-		if err := d.Discard(ctx, letters[:n]); err != nil {
+		if err := d.Discard(ctx, letter.Removable(letters[:n])); err != nil {
 			return err
 		}
 		letters = letters[n:]

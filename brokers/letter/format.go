@@ -18,16 +18,17 @@ import (
 
 // ErrUnreadable marks a record that is foreign, damaged or of a newer format.
 // Reading it again won't help.
-var ErrUnreadable = errors.New("unreadable dead letter")
+var ErrUnreadable = consumer.ErrUnreadable
 
 // ErrNotSetUp says that a consumer has no place for dead letters on the broker.
 var ErrNotSetUp = errors.New("it has no dead letters set up here: check the name and the broker, or start the consumer once")
 
 const (
 	magic = "semel"
-	// versionWithID has [consumer.Position.ID] after the verdict. Only a message with
-	// one is written so, which leaves all other records readable by older releases.
-	firstVersion, versionWithID = 1, 2
+	// versionWithID has [consumer.Position.ID] after the verdict, and versionWithLane has
+	// [consumer.Letter.Lane] after that. A record is written in the lowest version that
+	// holds it, which leaves most readable by older releases.
+	firstVersion, versionWithID, versionWithLane = 1, 2, 3
 )
 
 // kind keeps a letter from being taken for a replay, which owns other parts.
@@ -48,7 +49,9 @@ type index struct {
 func appendVerdict(b []byte, k kind, l *consumer.Letter) []byte {
 	m := &l.Message
 	version := byte(firstVersion)
-	if m.Position.ID != "" {
+	if l.Lane != "" {
+		version = versionWithLane
+	} else if m.Position.ID != "" {
 		version = versionWithID
 	}
 	b = append(append(b, magic...), version, byte(k))
@@ -59,8 +62,11 @@ func appendVerdict(b []byte, k kind, l *consumer.Letter) []byte {
 	b = appendInt(appendInt(b, m.Position.Partition), m.Position.Offset)
 	b = appendInt(appendTime(b, m.Position.Time), m.Replays)
 	b = append(appendBool(b, l.Rekeyed), m.ID[:]...)
-	if version == versionWithID {
+	if version >= versionWithID {
 		b = appendText(b, m.Position.ID)
+	}
+	if version >= versionWithLane {
+		b = appendText(b, l.Lane)
 	}
 	return b
 }
@@ -91,7 +97,7 @@ func appendOriginal(b []byte, m *consumer.Message) []byte {
 func decode(k kind, record []byte) (*consumer.Letter, index, error) {
 	rest, ours := bytes.CutPrefix(record, []byte(magic))
 	switch {
-	case ours && len(rest) > 0 && rest[0] > versionWithID:
+	case ours && len(rest) > 0 && rest[0] > versionWithLane:
 		return nil, index{}, fmt.Errorf("%w: format %d: %w", ErrUnreadable, rest[0], store.ErrNewerFormat)
 	case !ours || len(rest) < 2 || rest[0] < firstVersion || kind(rest[1]) != k:
 		return nil, index{}, fmt.Errorf("%w: semel did not write it here", ErrUnreadable)
@@ -106,8 +112,11 @@ func decode(k kind, record []byte) (*consumer.Letter, index, error) {
 	m.Position = consumer.Position{Stream: r.text(), Partition: int(r.int()), Offset: r.int(), Time: r.time()}
 	m.Replays, l.Rekeyed = int(r.int()), r.bool()
 	copy(m.ID[:], r.take(len(m.ID)))
-	if rest[0] == versionWithID {
+	if rest[0] >= versionWithID {
 		m.Position.ID = r.text()
+	}
+	if rest[0] >= versionWithLane {
+		l.Lane = r.text()
 	}
 	if !IsID(l.ID) {
 		r.fail()

@@ -146,7 +146,7 @@ func TestCutOrNewerRecordsAreUnreadable(t *testing.T) {
 		_, _, err := letter.Decode(t.Context(), nil, record[:size])
 		require.ErrorIs(t, err, letter.ErrUnreadable, "cut to %d bytes", size)
 	}
-	record[len("semel")] = 3
+	record[len("semel")] = 4
 	_, _, err = letter.Decode(t.Context(), nil, record)
 	assert.ErrorIs(t, err, store.ErrNewerFormat)
 }
@@ -168,6 +168,31 @@ func TestAPositionsIDSurvivesInALetterAndItsReplay(t *testing.T) {
 		replay, err := b.open(record)
 		require.NoError(t, err)
 		assert.Equal(t, want.Message.Position, replay.Message.Position)
+	}
+}
+
+func TestALanesLetterKeepsItsLaneAndIsReplayedAsARelease(t *testing.T) {
+	for _, want := range []*consumer.Letter{sample(), large()} {
+		b := newBroker()
+		want.Lane, want.Reason = "0123456789abcdef01234567", consumer.ReasonParked
+		record, err := letter.Encode(t.Context(), b, want, 1024)
+		require.NoError(t, err)
+		assert.Equal(t, "semel\x03L", string(record[:7]))
+		got, _, err := letter.Decode(t.Context(), b, record)
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+		assert.Empty(t, letter.Removable([]*consumer.Letter{got}))
+
+		got.Rekey("new")
+		record, err = letter.EncodeReplay(t.Context(), b, got, 1024)
+		require.NoError(t, err)
+		replay, err := b.open(record)
+		require.NoError(t, err)
+		assert.Empty(t, replay.Parts)
+		assert.Equal(t, &consumer.Message{
+			Topic: want.Message.Topic, Position: want.Message.Position, Replays: want.Message.Replays + 1, Key: "new",
+			Release: &consumer.Release{Lane: want.Lane, LetterID: want.ID, Reason: consumer.ReasonParked},
+		}, replay.Message)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/semel-go/semel/consumer"
@@ -42,7 +43,17 @@ func EncodeReplay(ctx context.Context, shelf Shelf, l *consumer.Letter, limit in
 	if !l.Rekeyed {
 		replay.Message.Key = ""
 	}
+	if l.Lane != "" { // The consumer reads the rest from the letter itself.
+		replay.Lane, replay.Reason = l.Lane, l.Reason
+		replay.Message.Body, replay.Message.Headers, replay.Message.RecordKey = nil, nil, nil
+	}
 	return encode(ctx, shelf, kindReplay, replay, limit)
+}
+
+// Removable returns the letters that are to be removed once their replays are stored.
+// The others belong to a lane, and the consumer removes them as it runs them.
+func Removable(replayed []*consumer.Letter) []*consumer.Letter {
+	return slices.DeleteFunc(slices.Clone(replayed), func(l *consumer.Letter) bool { return l.Lane != "" })
 }
 
 // A Replay is what a record of the replay topic comes to.
@@ -71,6 +82,9 @@ func (in Inbox) Open(ctx context.Context, raw consumer.Message) (Replay, error) 
 	l, parts, err := join(ctx, in.Shelf, kindReplay, raw.Body)
 	switch {
 	case err == nil:
+		if l.Lane != "" {
+			l.Message.Release = &consumer.Release{Lane: l.Lane, LetterID: l.ID, Reason: l.Reason}
+		}
 		return Replay{Message: &l.Message, Parts: parts}, nil
 	case errors.Is(err, ErrGone):
 		log.WarnContext(ctx, "skipping a replay whose parts were removed, as they are once it has run", "position", raw.Position.String(), "error", err)

@@ -88,7 +88,7 @@ func (d *deadLetters) Replay(ctx context.Context, letters []*consumer.Letter) er
 	if err := d.send(ctx, letters); err != nil {
 		return fmt.Errorf("nats: replay to stream %q: %w", d.stream.config.Name, err)
 	}
-	return d.Discard(ctx, letters)
+	return d.Discard(ctx, letter.Removable(letters))
 }
 
 // send publishes the replays in order, and returns nil once all are stored.

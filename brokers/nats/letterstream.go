@@ -67,14 +67,22 @@ func (s *letterStream) put(ctx context.Context, l *consumer.Letter) error {
 	if err != nil {
 		return err
 	}
-	return s.publish(ctx, s.letterSubject(l.ID), record)
+	if l.Reason != consumer.ReasonParked {
+		return s.publish(ctx, s.letterSubject(l.ID), record)
+	}
+	// Writing it again would move it to the stream's end, past a listing that is under way.
+	err = s.publish(ctx, s.letterSubject(l.ID), record, jetstream.WithExpectLastSequencePerSubject(0))
+	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) {
+		return nil
+	}
+	return err
 }
 
 // publish returns nil once the stream has stored data.
-func (s *letterStream) publish(ctx context.Context, subject string, data []byte) error {
+func (s *letterStream) publish(ctx context.Context, subject string, data []byte, options ...jetstream.PublishOpt) error {
 	attempt, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	_, err := s.js.Publish(attempt, subject, data, jetstream.WithExpectStream(s.config.Name))
+	_, err := s.js.Publish(attempt, subject, data, append(options, jetstream.WithExpectStream(s.config.Name))...)
 	conn := s.js.Conn()
 	switch last := conn.LastError(); {
 	case err == nil:
@@ -98,17 +106,23 @@ func (s *letterStream) PutPart(ctx context.Context, part letter.Part, data []byt
 
 // GetPart implements [letter.Shelf].
 func (s *letterStream) GetPart(ctx context.Context, part letter.Part) ([]byte, error) {
-	// Package jetstream would ask any replica, and one that lags would deny the part.
-	var reply struct {
-		Message struct {
-			Data []byte `json:"data"`
-		} `json:"message"`
-	}
-	err := s.call(ctx, "STREAM.MSG.GET", map[string]string{"last_by_subj": s.partSubject(part)}, &reply)
+	stored, err := s.getFromLeader(ctx, map[string]string{"last_by_subj": s.partSubject(part)})
 	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
 		return nil, letter.ErrGone
 	}
-	return reply.Message.Data, err
+	return stored.data, err
+}
+
+// getFromLeader reads one message. Package jetstream would ask any replica, and one that lags would deny it.
+func (s *letterStream) getFromLeader(ctx context.Context, request any) (storedLetter, error) {
+	var reply struct {
+		Message struct {
+			Sequence uint64 `json:"seq"`
+			Data     []byte `json:"data"`
+		} `json:"message"`
+	}
+	err := s.call(ctx, "STREAM.MSG.GET", request, &reply)
+	return storedLetter{reply.Message.Sequence, reply.Message.Data}, err
 }
 
 // call makes one request of the stream's leader.

@@ -27,6 +27,9 @@ func (s *letterStream) letters(ctx context.Context, first, last uint64) iter.Seq
 	return func(yield func(storedLetter, error) bool) {
 		for first <= last {
 			page, err := s.readPage(ctx, first)
+			if err == nil && len(page) == 0 {
+				page, err = s.readFromLeader(ctx, first)
+			}
 			if err != nil {
 				yield(storedLetter{}, err)
 			}
@@ -41,6 +44,18 @@ func (s *letterStream) letters(ctx context.Context, first, last uint64) iter.Seq
 			}
 		}
 	}
+}
+
+// readFromLeader returns the first letter from a sequence on, if there is one. A page comes
+// from any replica, and one that lags would end a listing early.
+func (s *letterStream) readFromLeader(ctx context.Context, first uint64) ([]storedLetter, error) {
+	stored, err := s.getFromLeader(ctx, map[string]any{"seq": first, "next_by_subj": s.letterSubject("*")})
+	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return []storedLetter{stored}, nil
 }
 
 // readPage returns letters from a sequence on, with a batched direct get, which needs no consumer.

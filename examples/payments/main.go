@@ -36,6 +36,7 @@ type options struct {
 	broker, topic, store, db, mode, name, metrics, emit string
 	attempts                                            int
 	lease                                               time.Duration
+	park                                                bool
 }
 
 func parseFlags(args []string) (options, error) {
@@ -50,6 +51,7 @@ func parseFlags(args []string) (options, error) {
 	flags.StringVar(&o.metrics, "metrics", "", "`address`, such as 127.0.0.1:9464, at which to serve /metrics and /ready")
 	flags.StringVar(&o.emit, "emit", "", "`topic` or subject to which each booked payment is published, in tx and batch mode")
 	flags.IntVar(&o.attempts, "attempts", 10, "tries before a failing payment becomes a dead letter; -1 never gives up")
+	flags.BoolVar(&o.park, "park", false, "hold an account's later payments behind one that became a dead letter, until that is replayed or discarded")
 	flags.DurationVar(&o.lease, "lease", store.DefaultLease, "how soon the store and the broker give up on a dead instance")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -142,6 +144,7 @@ func run(ctx context.Context, args []string) error {
 	config := consumer.Config{
 		Name:    o.name,
 		OrderBy: consumer.Field("account"),
+		Park:    o.park,
 		Retry:   retry.Policy{Attempts: o.attempts},
 		Lease:   o.lease,
 		Health:  &health,

@@ -42,7 +42,7 @@ func (in *intake) tick(now time.Time) {
 // Room waits until the partition may take more, and says how much.
 func (p *Partition) Room(ctx context.Context) (messages, bytes int, err error) {
 	e := p.engine
-	for {
+	for logAt := time.Now().Add(blockedAfter); ; {
 		if err := p.stopping.Err(); err != nil {
 			return 0, 0, err
 		}
@@ -53,6 +53,10 @@ func (p *Partition) Room(ctx context.Context) (messages, bytes int, err error) {
 		e.mu.Unlock()
 		if room.messages > 0 {
 			return room.messages, room.bytes, nil
+		}
+		if time.Now().After(logAt) {
+			logAt = time.Now().Add(blockedAfter)
+			p.logBlockingLane()
 		}
 		select {
 		case <-p.roomMade:

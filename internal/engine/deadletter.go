@@ -16,6 +16,8 @@ type Letter struct {
 	Reason   string
 	Err      error
 	Attempts int
+	// Lane names the closed lane that it belongs to, if any.
+	Lane string
 }
 
 // The reasons, as consumer.Reason documents them.
@@ -26,6 +28,7 @@ const (
 	ReasonNoKey     = "no_key"
 	ReasonNoRoute   = "no_route"
 	ReasonCrashLoop = "crash_loop"
+	ReasonParked    = "parked"
 )
 
 // putTimeout bounds one try at storing a letter.
@@ -83,7 +86,7 @@ func (e *Engine) deadLetter(j *Job) {
 
 	text := attempt.ErrorText(letter.Err)
 	reason := fmt.Sprintf("dead letter %s (%s): %s", id, letter.Reason, text)
-	if err := e.put(j, answer.Claim, letter); err != nil {
+	if err := e.putAndClose(j, answer.Claim, letter); err != nil {
 		_ = e.Store.Release(e.Working, answer.Claim, "not yet a "+reason) // The next claim meets the same error.
 		j.delay()
 		return
@@ -96,6 +99,18 @@ func (e *Engine) deadLetter(j *Job) {
 		"reason", letter.Reason, "attempts", letter.Attempts, "error", text)
 	e.letters.Add(1)
 	e.finish(j, outcome, 0)
+}
+
+// putAndClose stores the letter, and closes its lane if the job has a guard. A mismatch or a
+// message with no key is no work that later messages could depend on.
+func (e *Engine) putAndClose(j *Job, claim *keys.Claim, letter Letter) error {
+	if j.Guard == nil || letter.Reason == ReasonMismatch || letter.Reason == ReasonNoKey {
+		return e.put(j, claim, letter)
+	}
+	return j.Guard.Close(j, func(lane string) error {
+		letter.Lane = lane
+		return e.put(j, claim, letter)
+	})
 }
 
 // put stores the letter, for as long as the claim holds.

@@ -48,6 +48,9 @@ type Engine struct {
 	Slots   *Slots
 	Outages *outage.Tracker
 
+	// ClosedLanes, if set before Run, counts the consumer's lanes that a dead letter has closed.
+	ClosedLanes func() int
+
 	// Stopping ends when no more work may start, and Working at the shutdown deadline.
 	// Handlers and store calls run under Working.
 	Stopping, Working context.Context

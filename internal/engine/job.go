@@ -33,8 +33,10 @@ type Message interface {
 type Job struct {
 	Message Message
 	Mode    Mode
-	Size    int
-	Origin  observe.KeyOrigin
+	// Guard is set if its failure closes its lane.
+	Guard  Guard
+	Size   int
+	Origin observe.KeyOrigin
 	// Letter is set once the message is to become a dead letter.
 	Letter *Letter
 	// Unconfirmed is a transaction's failure that has yet to be blamed on the message.

@@ -27,11 +27,10 @@ func (e *Engine) Apply(j *Job, out attempt.Outcome) {
 		e.noteSuccess(j, true)
 		e.finish(j, observe.Handled, 0)
 	case attempt.Duplicate:
-		if out.Answer.OtherPayload {
-			e.Fail(SharedPosition(j.Message))
-			return
+		if j.Guard != nil && out.Answer.Status == keys.DeadLettered {
+			j.Guard.MetLetter()
 		}
-		e.finish(j, observe.Duplicate, out.Answer.Age)
+		e.finishDuplicate(j, out.Answer)
 	case attempt.Mismatch:
 		req := j.Message.Request()
 		j.Letter = &Letter{Reason: ReasonMismatch, Err: &keys.MismatchError{ID: req.Scope.ID(req.Key), Age: out.Answer.Age}}
@@ -61,6 +60,14 @@ func (e *Engine) Apply(j *Job, out attempt.Outcome) {
 func SharedPosition(position fmt.Stringer) error {
 	return fmt.Errorf("consumer: the Source gave different messages the position %v, so they can't be told apart: "+
 		"it must give each its own Position.Offset or Position.ID", position)
+}
+
+func (e *Engine) finishDuplicate(j *Job, answer keys.Answer) {
+	if answer.OtherPayload {
+		e.Fail(SharedPosition(j.Message))
+		return
+	}
+	e.finish(j, observe.Duplicate, answer.Age)
 }
 
 // finish acknowledges a job whose key is durably done, or whose letter is durably stored.

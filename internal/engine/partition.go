@@ -14,6 +14,8 @@ const quickHandler = 250 * time.Millisecond
 // A Partition is one flow of messages from the feed. See consumer.Partition.
 type Partition struct {
 	engine *Engine
+	// local marks one that back-pressure doesn't count.
+	local bool
 	// stopping ends when none of its jobs may start.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -23,15 +25,20 @@ type Partition struct {
 	// Guarded by the engine's mutex.
 	held             load
 	wantsRoom, ended bool
+	blockedLogged    time.Time
 }
 
 // Assign starts a partition.
 func (e *Engine) Assign() *Partition {
-	p := &Partition{engine: e, roomMade: make(chan struct{}, 1), drained: make(chan struct{})}
-	p.stopping, p.stop = context.WithCancel(e.Stopping)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.intake.partitions++
+	return e.newPartition(false)
+}
+
+func (e *Engine) newPartition(local bool) *Partition {
+	p := &Partition{engine: e, local: local, roomMade: make(chan struct{}, 1), drained: make(chan struct{})}
+	p.stopping, p.stop = context.WithCancel(e.Stopping)
 	return p
 }
 
@@ -51,7 +58,9 @@ func (p *Partition) Add(orderingKey string, j *Job) {
 func (e *Engine) count(j *Job, change int) {
 	p := j.partition
 	p.held.add(change, change*j.Size)
-	e.intake.held.add(change, change*j.Size)
+	if !p.local {
+		e.intake.held.add(change, change*j.Size)
+	}
 	e.Observe(observe.Event{Kind: observe.InFlight, Count: change})
 	if change > 0 {
 		return
@@ -96,8 +105,9 @@ func (p *Partition) end() {
 	if p.ended {
 		return
 	}
-	p.stop()
-	e.intake.partitions--
+	if p.stop(); !p.local {
+		e.intake.partitions--
+	}
 	if p.ended = true; p.held.messages == 0 {
 		close(p.drained)
 		return

@@ -8,6 +8,9 @@ type Snapshot struct {
 	Held, Retrying int
 	// Finished and Letters count from the start. Finished includes duplicates and letters.
 	Finished, Letters int64
+	// ClosedLanes counts the lanes that are parked or being released. It is the whole
+	// consumer's count, and so about the same on every instance.
+	ClosedLanes int
 	// Paused is the operator's reason for a pause, if there is one.
 	Paused string
 	// Oldest is the unfinished message that arrived first, or nil.
@@ -36,6 +39,9 @@ func (e *Engine) Snapshot() Snapshot {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := Snapshot{Held: e.intake.held.messages, Finished: e.finished.Load(), Letters: e.letters.Load(), Paused: e.gate.paused}
+	if e.ClosedLanes != nil {
+		s.ClosedLanes = e.ClosedLanes()
+	}
 	var oldest *lane
 	look := func(l *lane) {
 		if l.jobs[0].setback.Err != nil {

@@ -50,6 +50,25 @@ func (s *Store) Mark(ctx context.Context, reqs ...Request) ([]Answer, error) {
 	return answers, nil
 }
 
+// NoteParked notes that each request's Delivery has become a dead letter without running.
+// It passes over a key that is done, or that somebody holds.
+func (s *Store) NoteParked(ctx context.Context, reqs ...Request) error {
+	notes, err := s.marks(reqs)
+	if err != nil {
+		return err
+	}
+	for _, t := range notes {
+		t.rule = parkRule
+	}
+	apply(ctx, s.swaps, notes...)
+	for _, t := range notes {
+		if t.err != nil && !errors.Is(t.err, driver.ErrLocked) {
+			return fmt.Errorf("store: note a parked message: %w", t.err)
+		}
+	}
+	return nil
+}
+
 // Rewrite replaces the result under the request's key by what change makes of it.
 func (s *Store) Rewrite(ctx context.Context, req Request, change func(old []byte) []byte) error {
 	t := s.newTransition(&req, func(t *transition) bool {

@@ -57,7 +57,7 @@ func (v *view) refusal(c *Claim) Answer {
 func (t *transition) takeOver(state State) *record {
 	v, c, next := &t.seen, t.claim, &t.writing
 	*next = record{state: state, fence: v.fence, history: v.history, fingerprint: c.fingerprint, scope: c.scope}
-	next.started = v.started || v.state == StateReleased && string(v.detail) != NotStarted
+	next.started = v.started || v.state == StateReleased && string(v.detail) != NotStarted && string(v.detail) != parked
 	if v.heldBy(c) {
 		return next
 	}
@@ -145,11 +145,27 @@ func releaseRule(t *transition) bool {
 // deadLetterRule releases, and notes the delivery. A replay is no longer suspected of crashes.
 func deadLetterRule(t *transition) bool {
 	held, next := releaseRule(t), &t.writing
-	earlier := next.deadLetters[max(len(next.deadLetters)+1-maxDeadLetters, 0):]
 	next.abandonedAlone, next.abandoned = 0, min(next.abandoned, 1) // still "may have happened"
-	next.fingerprint = t.claim.fingerprint
-	next.deadLetters = append(slices.Clip(earlier), t.claim.delivery)
+	next.noteLetter(t.claim)
 	return held
+}
+
+// parkRule notes a delivery that became a letter without running, and so needed no claim.
+func parkRule(t *transition) bool {
+	if t.seen.refusal(t.claim).Status != 0 {
+		return false
+	}
+	next := t.takeOver(StateReleased)
+	if next.detail = []byte(parked); next.started && t.seen.state == StateReleased {
+		next.detail = t.seen.detail // An earlier failure says more.
+	}
+	next.noteLetter(t.claim)
+	return true
+}
+
+func (r *record) noteLetter(c *Claim) {
+	earlier := r.deadLetters[max(len(r.deadLetters)+1-maxDeadLetters, 0):]
+	r.fingerprint, r.deadLetters = c.fingerprint, append(slices.Clip(earlier), c.delivery)
 }
 
 func forgetRule(t *transition) bool {
@@ -159,6 +175,9 @@ func forgetRule(t *transition) bool {
 
 // NotStarted is the reason for releasing a key whose work never began.
 const NotStarted = "given back before its handler started"
+
+// parked is the reason in the record of a key whose message was parked.
+const parked = "parked behind a dead letter in its lane"
 
 // maxReason is how much of a release's reason is kept, in bytes.
 const maxReason = 1024

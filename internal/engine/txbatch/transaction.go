@@ -78,8 +78,14 @@ func (t *transaction[T]) begin() (_ *keys.Txn[T], err error) {
 	t.failedBegins.Store(0)
 	t.Outages.Report(transactionsPart, nil)
 
+	// Behind a dead letter a lane may be closed, which its guard has to find out first.
+	metLetter := map[*laneProgress]bool{}
 	for i, it := range t.items {
-		switch answer := &t.txn.Answers[i]; {
+		answer := &t.txn.Answers[i]
+		if metLetter[it.lane] && !answer.Settled() {
+			it.leave()
+		}
+		switch {
 		case it.hasLeft():
 			t.outOfOrder = t.outOfOrder || answer.Status == keys.Acquired
 		case answer.Status == keys.Acquired && answer.Reclaimed:
@@ -93,6 +99,8 @@ func (t *transaction[T]) begin() (_ *keys.Txn[T], err error) {
 			if it.leave(); it.isHead() {
 				t.Apply(it.Job, attempt.Refused(*answer))
 			}
+		case answer.Status == keys.DeadLettered && it.Guard != nil:
+			metLetter[it.lane] = true
 		}
 	}
 	return t.txn, nil

@@ -4,7 +4,6 @@ package membroker
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,17 +19,19 @@ type Broker struct {
 	// OnPut, if set, runs before a letter is stored, and can fail it.
 	OnPut func(context.Context, *consumer.Letter) error
 
-	mu         sync.Mutex
-	log        []consumer.Message
-	acked      []bool
-	pending    int
-	letters    []*consumer.Letter
+	mu      sync.Mutex
+	log     []consumer.Message
+	acked   []bool
+	pending int
+	letters []*consumer.Letter
+	// removed has, for each letter's ID, how many letters had been stored when it was last removed.
+	removed    map[string]int
 	generation int
 	changed    chan struct{}
 }
 
 // New returns an empty Broker.
-func New() *Broker { return &Broker{changed: make(chan struct{})} }
+func New() *Broker { return &Broker{changed: make(chan struct{}), removed: map[string]int{}} }
 
 // update changes the broker, and wakes those that wait for that.
 func (b *Broker) update(change func()) {
@@ -75,19 +76,6 @@ func (b *Broker) Publish(messages ...consumer.Message) {
 	})
 }
 
-// Replay removes a letter and publishes its message again.
-func (b *Broker) Replay(letter *consumer.Letter) {
-	b.update(func() {
-		b.letters = slices.DeleteFunc(b.letters, func(l *consumer.Letter) bool { return l.ID == letter.ID })
-	})
-	l := &letter.Message
-	m := consumer.Message{Topic: l.Topic, Body: l.Body, Headers: l.Headers, RecordKey: l.RecordKey, Position: l.Position, Replays: l.Replays + 1}
-	if letter.Rekeyed {
-		m.Key = l.Key
-	}
-	b.Publish(m)
-}
-
 // Rebalance makes every feed drain its partitions and start on them again.
 func (b *Broker) Rebalance() { b.update(func() { b.generation++ }) }
 
@@ -110,11 +98,4 @@ func (b *Broker) Pending() int {
 // Wait returns once every message is acknowledged.
 func (b *Broker) Wait(ctx context.Context) error {
 	return b.await(ctx, func() bool { return b.pending == 0 })
-}
-
-// Letters returns the dead letters, one for each time that one was stored.
-func (b *Broker) Letters() []*consumer.Letter {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return slices.Clone(b.letters)
 }

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/text"
 )
@@ -23,15 +21,15 @@ func (a *app) dlqCommand() *cobra.Command {
 	var (
 		s           selection
 		dryRun, yes bool
-		newKey      string
+		how         replayOptions
 	)
 	verb := func(use, short string, explicit bool, run func(context.Context, consumer.DeadLetters) error) *cobra.Command {
 		cmd := &cobra.Command{Use: use + " [ID...]", Short: short, RunE: func(cmd *cobra.Command, ids []string) error {
 			if err := s.complete(cmd, ids, explicit); err != nil {
 				return err
 			}
-			if cmd.Flags().Changed("new-key") && (newKey == "" || len(s.ids) != 1) {
-				return errors.New("--new-key needs a key, and the ID of one letter")
+			if err := how.check(cmd.Flags(), &s); err != nil {
+				return err
 			}
 			return a.withDeadLetters(cmd.Context(), func(letters consumer.DeadLetters) error { return run(cmd.Context(), letters) })
 		}}
@@ -47,7 +45,7 @@ func (a *app) dlqCommand() *cobra.Command {
 		return a.printLetters(ctx, letters, &s, a.showLetter)
 	})
 	replay := verb("replay", "Send letters back to their consumer", true, func(ctx context.Context, letters consumer.DeadLetters) error {
-		return a.replay(ctx, letters, &s, newKey, dryRun)
+		return a.replay(ctx, letters, &s, how, dryRun)
 	})
 	discard := verb("discard", "Remove letters for good", true, func(ctx context.Context, letters consumer.DeadLetters) error {
 		return a.discard(ctx, letters, &s, yes, dryRun)
@@ -56,7 +54,7 @@ func (a *app) dlqCommand() *cobra.Command {
 		cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the letters, and change nothing")
 		cmd.Flags().BoolVarP(&yes, "yes", "y", false, "confirm discarding more than one letter; a replay needs none")
 	}
-	replay.Flags().StringVar(&newKey, "new-key", "", "run one letter as new work under this `KEY`, as a mismatch needs")
+	how.addFlags(replay.Flags())
 	return dlq
 }
 
@@ -70,35 +68,6 @@ func (a *app) printLetters(ctx context.Context, letters consumer.DeadLetters, s 
 	if none && err == nil && !a.json {
 		a.note("no such dead letters are waiting")
 	}
-	return err
-}
-
-func (a *app) replay(ctx context.Context, letters consumer.DeadLetters, s *selection, newKey string, dryRun bool) error {
-	b := batch{app: a, apply: letters.Replay, verb: "replay", past: "replayed", dryRun: dryRun}
-	mismatches := 0
-	err := b.finish(ctx, a.each(ctx, letters, s, func(l *consumer.Letter) error {
-		if newKey != "" {
-			if newKey == l.Message.Key && l.Reason == consumer.ReasonMismatch {
-				return errors.New("--new-key is the key that the letter has already, which is done with another payload")
-			}
-			l.Rekey(newKey)
-		}
-		if letter.CheckReplay(l) != nil {
-			mismatches++
-			return nil
-		}
-		return b.add(ctx, l)
-	}))
-	if mismatches == 0 {
-		return err
-	}
-	left := fmt.Errorf("left %s whose key was done with another payload (mismatch); to run one as new work: %s",
-		text.Plural(mismatches, "letter"), a.suggest("dlq replay", "ID", "--new-key", "KEY"))
-	// Only those who asked for a mismatch by name have not got what they asked for.
-	if len(s.ids) > 0 || s.key != "" || slices.Contains(s.reasons, string(consumer.ReasonMismatch)) {
-		return errors.Join(err, left)
-	}
-	a.note("%v", left)
 	return err
 }
 
@@ -119,6 +88,16 @@ func (a *app) discard(ctx context.Context, letters consumer.DeadLetters, s *sele
 	return b.finish(ctx, err)
 }
 
+// maxHeldBytes bounds the letters that a batch holds. Large batches pay, since removing
+// one costs JetStream a pass over all that is left.
+const maxHeldBytes = 16 << 20
+
+// sizeOf is about the memory that a letter takes.
+func sizeOf(l *consumer.Letter) int {
+	const emptyLetterBytes = 512
+	return emptyLetterBytes + len(l.Error) + len(l.Message.Key) + l.Message.Size()
+}
+
 // A batch gathers letters for Replay or Discard, within a bound on memory.
 type batch struct {
 	*app
@@ -131,10 +110,8 @@ type batch struct {
 }
 
 func (b *batch) add(ctx context.Context, l *consumer.Letter) error {
-	// Large batches pay, since removing one costs JetStream a pass over all that is left.
-	const maxBytes, emptyLetterBytes = 16 << 20, 512
 	b.letters = append(b.letters, l)
-	if b.bytes += emptyLetterBytes + len(l.Error) + len(l.Message.Key) + l.Message.Size(); b.bytes < maxBytes {
+	if b.bytes += sizeOf(l); b.bytes < maxHeldBytes {
 		return nil
 	}
 	return b.send(ctx)

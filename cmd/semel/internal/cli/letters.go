@@ -16,6 +16,7 @@ type letterSummary struct {
 	Key       string          `json:"key"`
 	KeyBase64 string          `json:"key_base64,omitempty"`
 	Reason    consumer.Reason `json:"reason"`
+	Lane      string          `json:"lane,omitempty"`
 	Error     string          `json:"error"`
 	Attempts  int             `json:"attempts"`
 	Replays   int             `json:"replays"`
@@ -32,7 +33,7 @@ type letterSummary struct {
 func summarize(l *consumer.Letter) letterSummary {
 	m := &l.Message
 	return letterSummary{
-		ID: l.ID, Consumer: l.Consumer, Key: m.Key, KeyBase64: exact(m.Key), Reason: l.Reason, Error: l.Error,
+		ID: l.ID, Consumer: l.Consumer, Key: m.Key, KeyBase64: exact(m.Key), Reason: l.Reason, Lane: l.Lane, Error: l.Error,
 		Attempts: l.Attempts, Replays: m.Replays, Time: l.Time, Topic: m.Topic, Stream: m.Position.Stream,
 		Partition: m.Position.Partition, Offset: m.Position.Offset, Published: m.Position.Time, Bytes: len(m.Body),
 	}
@@ -102,6 +103,7 @@ func (a *app) showLetter(l *consumer.Letter) {
 		a.field("id", l.ID)
 		a.row("key", cmp.Or(m.Key, "-"))
 		a.field("reason", string(l.Reason))
+		a.field("lane", l.Lane)
 		a.field("error", l.Error)
 		a.field("attempts", strconv.Itoa(l.Attempts))
 		a.field("replays", strconv.Itoa(m.Replays))

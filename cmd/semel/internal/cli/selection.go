@@ -19,14 +19,14 @@ import (
 
 var reasons = []consumer.Reason{
 	consumer.ReasonPermanent, consumer.ReasonExhausted, consumer.ReasonMismatch,
-	consumer.ReasonNoKey, consumer.ReasonCrashLoop, consumer.ReasonUnreadable,
+	consumer.ReasonNoKey, consumer.ReasonNoRoute, consumer.ReasonCrashLoop, consumer.ReasonParked, consumer.ReasonUnreadable,
 }
 
 // A selection is the dead letters that meet all of its conditions.
 type selection struct {
 	ids                  map[string]bool
 	reasons              []string
-	key, errorText       string
+	key, lane, errorText string
 	olderThan, newerThan text.Duration
 	all                  bool
 }
@@ -34,6 +34,7 @@ type selection struct {
 func (s *selection) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&s.reasons, "reason", nil, fmt.Sprintf("only letters with one of these `REASONS`: %v", reasons))
 	flags.StringVar(&s.key, "key", "", "only letters with this key")
+	flags.StringVar(&s.lane, "lane", "", "only letters of the closed lane with this `ID`, which the log and dlq show give")
 	flags.StringVar(&s.errorText, "error", "", "only letters whose error holds this `TEXT`, in any letter case")
 	flags.Var(&s.olderThan, "older-than", "only letters older than this, such as 7d")
 	flags.Var(&s.newerThan, "newer-than", "only letters newer than this, such as 2h")
@@ -44,7 +45,7 @@ func (s *selection) addFlags(flags *pflag.FlagSet) {
 // to say which letters are meant.
 func (s *selection) complete(cmd *cobra.Command, ids []string, explicit bool) error {
 	filtered := false
-	for _, name := range []string{"reason", "key", "error", "older-than", "newer-than"} {
+	for _, name := range []string{"reason", "key", "lane", "error", "older-than", "newer-than"} {
 		if f := cmd.Flag(name); f.Changed {
 			// An unset shell variable must not widen the selection to everything.
 			if f.Value.String() == "" || name == "reason" && len(s.reasons) == 0 {
@@ -71,7 +72,7 @@ func (s *selection) complete(cmd *cobra.Command, ids []string, explicit bool) er
 	case s.all && len(ids) > 0:
 		return errors.New("give IDs or --all, not both")
 	case explicit && !s.all && !filtered && len(ids) == 0:
-		return errors.New("say which letters: give IDs, a filter (--reason, --key, --error, --older-than, --newer-than) or --all")
+		return errors.New("say which letters: give IDs, a filter (--reason, --key, --lane, --error, --older-than, --newer-than) or --all")
 	}
 	return nil
 }
@@ -81,6 +82,7 @@ func (s *selection) matches(l *consumer.Letter, now time.Time) bool {
 	return (len(s.ids) == 0 || s.ids[l.ID]) &&
 		(len(s.reasons) == 0 || slices.Contains(s.reasons, string(l.Reason))) &&
 		(s.key == "" || s.key == l.Message.Key) &&
+		(s.lane == "" || s.lane == l.Lane) &&
 		(s.errorText == "" || strings.Contains(strings.ToLower(l.Error), s.errorText)) &&
 		(s.olderThan == 0 || age > s.olderThan) &&
 		(s.newerThan == 0 || age < s.newerThan)
