@@ -65,6 +65,20 @@ num.io.threads=4
 
 // StartKafka formats new storage and starts the broker, with any settings given as "name=value".
 func StartKafka(settings ...string) (*Kafka, error) {
+	k := &Kafka{nil, []string{FreeAddr()}, []string{FreeAddr()}, FreeAddr(), FreeAddr()}
+	config := fmt.Sprintf(kafkaConfig, FreeAddr(), k.Addrs[0], k.SASLAddrs[0], k.behindProxy, k.proxyAddr, KafkaUser, KafkaPassword)
+	account := fmt.Sprintf("=[name=%s,password=%s]", KafkaUser, KafkaPassword)
+	var err error
+	// A large young generation keeps the collector's pauses out of a benchmark's p99.
+	k.Process, err = launchKafka([]string{"-Xmx1g", "-Xmn512m"}, k.Addrs[0], config+strings.Join(settings, "\n"),
+		"--cluster-id", newClusterID(), "--add-scram", "SCRAM-SHA-256"+account, "--add-scram", "SCRAM-SHA-512"+account)
+	return k, err
+}
+
+func newClusterID() string { return rand.Text()[:22] }
+
+// launchKafka formats a node's storage with the given arguments, and starts it.
+func launchKafka(heap []string, addr, config string, format ...string) (*Process, error) {
 	java, err := find("java")
 	if err != nil {
 		return nil, err
@@ -74,28 +88,22 @@ func StartKafka(settings ...string) (*Kafka, error) {
 		return nil, err
 	}
 	// The optimising compiler costs more processor time than it wins back in a short life.
-	// A large young generation keeps the collector's pauses out of a benchmark's p99.
-	jvm := []string{"-Xmx1g", "-Xmn512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
-		"-Dlog4j2.level=WARN", "-cp", filepath.Join(jars, "*")}
+	jvm := slices.Concat(heap, []string{"-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+		"-Dlog4j2.level=WARN", "-cp", filepath.Join(jars, "*")})
 	p, err := NewProcess(java, slices.Concat(jvm, []string{"kafka.Kafka", "server.properties"})...)
 	if err != nil {
 		return nil, err
 	}
-	k := &Kafka{p, []string{FreeAddr()}, []string{FreeAddr()}, FreeAddr(), FreeAddr()}
-	p.ready = k.ping
-	config := fmt.Sprintf(kafkaConfig, FreeAddr(), k.Addrs[0], k.SASLAddrs[0], k.behindProxy, k.proxyAddr, KafkaUser, KafkaPassword)
-	account := fmt.Sprintf("=[name=%s,password=%s]", KafkaUser, KafkaPassword)
-	format := []string{"kafka.tools.StorageTool", "format", "--config", "server.properties", "--cluster-id", rand.Text()[:22],
-		"--add-scram", "SCRAM-SHA-256" + account, "--add-scram", "SCRAM-SHA-512" + account}
-	return k, p.launch(map[string]string{"server.properties": config + strings.Join(settings, "\n")},
-		slices.Concat([]string{java}, jvm, format)...)
+	p.ready = func(ctx context.Context) error { return pingKafka(ctx, addr) }
+	return p, p.launch(map[string]string{"server.properties": config},
+		slices.Concat([]string{java}, jvm, []string{"kafka.tools.StorageTool", "format", "--config", "server.properties"}, format)...)
 }
 
 // StartProxy starts a fault proxy that clients stay behind: the broker advertises its address.
 func (k *Kafka) StartProxy() (*Proxy, error) { return startProxy(k.proxyAddr, k.behindProxy) }
 
-func (k *Kafka) ping(ctx context.Context) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(k.Addrs...), kgo.RequestRetries(0))
+func pingKafka(ctx context.Context, addr string) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(addr), kgo.RequestRetries(0))
 	if err != nil {
 		return err
 	}

@@ -157,6 +157,14 @@ func StartKafka(t testing.TB, settings ...string) *servers.Kafka {
 	return closeAfter(t, s, err)
 }
 
+// StartKafkaCluster starts three Kafka nodes of the test's own.
+func StartKafkaCluster(t testing.TB) *servers.KafkaCluster {
+	t.Helper()
+	RequireServers(t)
+	s, err := servers.StartKafkaCluster()
+	return closeAfter(t, s, err)
+}
+
 // Proxy starts a fault proxy in front of the address.
 func Proxy(t testing.TB, addr string) *servers.Proxy {
 	t.Helper()
