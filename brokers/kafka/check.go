@@ -1,36 +1,28 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/semel-go/semel/brokers/kafka/internal/group"
-	"github.com/semel-go/semel/brokers/kafka/internal/wire"
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/store"
 )
 
-const (
-	// spreadPatience is how long a new topic may take to become known to every broker.
-	spreadPatience = time.Second
-	// leaderPatience is how long a call waits out an election before it fails.
-	leaderPatience = 5 * time.Second
-)
+const joinCure = "the group's members must be consumers that offer cooperative-sticky, roundrobin, range or sticky assignment; " +
+	"add one of those to them, give semel theirs with kgo.Balancers in Config.Options, or stop them first"
 
-// inspect makes the start-up checks. With create it also sets up the consumer's
-// own topics, once everything else has passed.
-func (s *Source) inspect(ctx context.Context, client *wire.Client, sub consumer.Subscription, create bool) []store.Finding {
-	if s.err != nil {
-		return []store.Finding{{Check: "configuration", Err: s.err}}
-	}
-	var findings []store.Finding
+// inspect makes the start-up checks, and returns the topics to read. With create it also
+// sets up the consumer's own topics, once everything else has passed.
+func (s *Source) inspect(ctx context.Context, c *cluster, sub consumer.Subscription, group string, create bool) (topics []string, findings []store.Finding) {
+	starting := create
 	passed := func(check string, err error) bool {
 		if err != nil {
 			err, create = fmt.Errorf("kafka: %w", err), false
@@ -40,129 +32,85 @@ func (s *Source) inspect(ctx context.Context, client *wire.Client, sub consumer.
 	}
 
 	own := ownTopics(sub.Name)
-	layout, err := client.Layout(ctx, slices.Concat(s.topics, []string{own[0].name, own[1].name})...)
+	l, err := c.firstLayout(ctx, slices.Concat(s.topics, []string{own[0].name, own[1].name})...)
 	if err != nil {
-		err = fmt.Errorf("connect (check the address, and whether the listener wants TLS or SASL): %w", err)
+		err = fmt.Errorf("connect to %s (check the address, and whether the listener wants TLS or SASL): %w", strings.Join(s.config.Brokers, ","), err)
 	}
 	if !passed("connection", err) {
-		return findings
+		return nil, findings
 	}
-	replicas := min(3, len(layout.Brokers))
+	if topics, err = s.matchTopics(ctx, c); s.pattern != nil {
+		if err == nil && len(topics) == 0 {
+			err = errNoMatch
+		}
+		passed("topic pattern", err)
+	}
+	replicas := min(3, l.brokers)
 	for _, topic := range s.topics {
-		replicas = max(replicas, layout.Topics[topic].Replicas)
+		replicas = max(replicas, l.topics[topic].replicas)
 		var err error
 		if topic == own[0].name || topic == own[1].name {
 			err = fmt.Errorf("topic %q is this consumer's own; take it out of Config.Topics", topic)
-		} else if layout.Topics[topic].Err != nil {
-			_, err = locate(ctx, client, topic)
+		} else if l.check(topic) != nil {
+			_, err = c.locate(ctx, topic, spreadPatience)
 		}
 		passed("topic "+topic, err)
 	}
-	passed("group "+sub.Name, checkGroup(ctx, client, sub.Name))
+	passed("group "+group, s.checkGroup(ctx, c, group, starting))
 	if sub.DeadLetters {
 		for _, topic := range own {
-			passed("topic "+topic.name, topic.ensure(ctx, client, layout, replicas, create))
+			passed("topic "+topic.name, topic.ensure(ctx, c, l, replicas, create))
 		}
 	}
-	return findings
+	return topics, findings
 }
 
-// locate returns the layout of topics that must exist. A missing one is fatal.
-func locate(ctx context.Context, client *wire.Client, topics ...string) (wire.Layout, error) {
-	var layout wire.Layout
-	var unreachable error
-	err := wire.Persist(ctx, spreadPatience, func() error {
-		if layout, unreachable = client.Layout(ctx, topics...); unreachable != nil {
+func firstFailure(findings []store.Finding) (err error) {
+	for _, finding := range findings {
+		err = cmp.Or(err, finding.Err)
+	}
+	return err
+}
+
+// firstLayout fails at once if the cluster is out of reach. It waits a moment after a refused
+// login, and longer for a broker that limits new connections or has only just started.
+func (c *cluster) firstLayout(ctx context.Context, topics ...string) (l *layout, err error) {
+	start := time.Now()
+	_ = persist(ctx, requestTimeout, func() error {
+		if l, err = c.layout(ctx, topics...); err == nil && l.brokers == 0 {
+			err = kerr.BrokerNotAvailable
+		} else if !errors.Is(err, kerr.SaslAuthenticationFailed) || refusesLogin(err) && time.Since(start) > spreadPatience {
 			return nil
 		}
-		for _, topic := range topics {
-			if err := layout.Topics[topic].Err; isMissing(err) {
-				return fmt.Errorf("topic %q doesn't exist; create it, or correct the name: %w", topic, kafkago.UnknownTopicOrPartition)
-			} else if wire.IsFatal(err) {
-				return fmt.Errorf("topic %q: %w", topic, err)
-			}
-		}
-		return nil
+		return err
 	})
-	if err != nil && ctx.Err() == nil {
-		return layout, wire.Fatal(err)
-	}
-	return layout, errors.Join(unreachable, ctx.Err())
+	return l, withCure(err)
 }
 
-func isMissing(err error) bool { return errors.Is(err, kafkago.UnknownTopicOrPartition) }
-
-func checkGroup(ctx context.Context, client *wire.Client, name string) error {
+// checkGroup passes when the coordinator is out of reach, which Run waits out.
+func (s *Source) checkGroup(ctx context.Context, c *cluster, name string, starting bool) error {
 	if name == "" {
 		return errors.New("the consumer has no name, which would be its group's")
 	}
-	if _, err := group.NewMember(client, group.Config{Group: name}).Committed(ctx, wire.Layout{}, nil); wire.IsFatal(err) {
+	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
+	defer cancel()
+	groups, err := c.admin.DescribeGroups(ctx, name)
+	group := groups[name]
+	if err = errors.Join(err, group.Err); errors.Is(err, kerr.GroupAuthorizationFailed) {
 		return fmt.Errorf("use group %q (allow this user to Read it): %w", name, err)
 	}
-	return nil // anything else is an outage, which Run waits out
-}
-
-// An ownTopic is one that a consumer sets up for itself, and that must forget nothing.
-type ownTopic struct {
-	name, holds string
-	settings    map[string]string
-}
-
-func ownTopics(consumerName string) [2]ownTopic {
-	return [2]ownTopic{
-		{DeadLetterTopic(consumerName), "dead letters", map[string]string{"cleanup.policy": "compact"}},
-		{ReplayTopic(consumerName), "replays", map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}},
-	}
-}
-
-// ensure checks the topic if it exists. Otherwise it creates it, or asks whether it could.
-func (t ownTopic) ensure(ctx context.Context, client *wire.Client, layout wire.Layout, replicas int, create bool) error {
-	if err := layout.Topics[t.name].Err; !isMissing(err) && !wire.IsFatal(err) {
-		return t.checkExpiry(ctx, client)
-	}
-	spec := wire.NewTopic{Name: t.name, Replicas: replicas, Settings: maps.Clone(t.settings)}
-	if replicas >= 3 {
-		// With the default of one, "all replicas" can be a lone leader.
-		spec.Settings["min.insync.replicas"] = "2"
-	}
-	if err := client.Create(ctx, layout, spec, !create); err != nil {
-		return fmt.Errorf("create the topic for %s: %w; allow this user to create, read and write it, or run: "+
-			"kafka-topics.sh --bootstrap-server BROKER --create --topic %s --partitions 1 --replication-factor %d --config %s",
-			t.holds, err, t.name, replicas, joinSettings(spec.Settings, " --config "))
-	}
-	if !create {
+	// Kafka tells only the assignment in use. The members may offer others, so Run has a try.
+	if starting || len(group.Members) == 0 || group.Protocol == "" {
 		return nil
 	}
-	err := wire.Persist(ctx, wire.Timeout, func() error {
-		_, err := client.Leader(ctx, wire.Partition{Topic: t.name})
-		return err
-	})
+	probe, err := newClient([]kgo.Opt{s.config.balancers()}, s.options)
 	if err != nil {
-		return fmt.Errorf("wait for the new topic %q: %w", t.name, err)
+		return err
+	}
+	defer probe.Close()
+	offered := probe.OptValue("Balancers").([]kgo.GroupBalancer)
+	if group.ProtocolType != "consumer" || !slices.ContainsFunc(offered, func(b kgo.GroupBalancer) bool { return b.ProtocolName() == group.Protocol }) {
+		return fmt.Errorf("group %q is of type %q and uses the assignment %q, but %s", name, group.ProtocolType, group.Protocol, joinCure)
 	}
 	return nil
-}
-
-// checkExpiry passes a topic whose settings it may not read.
-func (t ownTopic) checkExpiry(ctx context.Context, client *wire.Client) error {
-	settings, _ := client.Settings(ctx, t.name)
-	if !strings.Contains(settings["cleanup.policy"], "delete") {
-		return nil
-	}
-	for _, limit := range []string{"retention.ms", "retention.bytes"} {
-		if value := settings[limit]; value != "" && !strings.HasPrefix(value, "-") {
-			return fmt.Errorf("topic %q would delete %s that are still waiting, as it has %s=%s; run: "+
-				"kafka-configs.sh --bootstrap-server BROKER --alter --topic %[1]s --add-config %[5]s",
-				t.name, t.holds, limit, value, joinSettings(t.settings, ","))
-		}
-	}
-	return nil
-}
-
-func joinSettings(settings map[string]string, separator string) string {
-	var pairs []string
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		pairs = append(pairs, name+"="+settings[name])
-	}
-	return strings.Join(pairs, separator)
 }

@@ -21,7 +21,8 @@ import (
 func TestMain(m *testing.M) {
 	// kfake can strand these on its own mutex, if it is closed while a control function sleeps.
 	const cluster = "github.com/twmb/franz-go/pkg/kfake.(*Cluster)."
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(cluster+"run"), goleak.IgnoreAnyFunction(cluster+"runControl.func1"))
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(cluster+"run"), goleak.IgnoreAnyFunction(cluster+"runControl.func1"),
+		goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick")) // sarama never stops it
 }
 
 const patience = time.Minute

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -17,7 +16,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	kgosasl "github.com/twmb/franz-go/pkg/sasl"
 
-	"github.com/semel-go/semel/brokers/kafka/internal/wire"
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/internal/redact"
 )
@@ -29,6 +27,20 @@ type Config struct {
 	Brokers []string
 	// Topics must exist. An entry may be a list with commas.
 	Topics []string
+	// TopicPattern is a regular expression. Topics whose whole name matches are read
+	// too, also those created later, except any consumer's dead letters and replays.
+	TopicPattern string
+	// Start is where a new group starts: [Earliest], which is the default, [Latest] or [At].
+	Start Start
+	// InstanceID makes this instance a static member, whose partitions wait for it
+	// through a restart of less than the consumer's Lease. Give each instance its own.
+	InstanceID string
+	// ServerAssignment has the broker share out the partitions, by the group protocol
+	// of KIP-848. A broker that lacks it, as before Kafka 4.0, gets the classic one.
+	ServerAssignment bool
+	// Rack is this instance's rack or zone. A broker that selects replicas by rack
+	// then has it read from one nearby.
+	Rack string
 	// TLS encrypts the connections. An empty value trusts the system's roots.
 	TLS *tls.Config
 	// SASL logs in. kafka-go's sasl/plain and sasl/scram have the usual mechanisms.
@@ -45,32 +57,30 @@ type Config struct {
 	Options []kgo.Opt
 }
 
+const deadSuffix, replaySuffix = ".semel.dead", ".semel.replay"
+
 // DeadLetterTopic names the topic that keeps the named consumer's dead letters.
-func DeadLetterTopic(name string) string { return letter.Token(name) + ".semel.dead" }
+func DeadLetterTopic(name string) string { return letter.Token(name) + deadSuffix }
 
 // ReplayTopic names the topic through which dead letters return to the named consumer.
-func ReplayTopic(name string) string { return letter.Token(name) + ".semel.replay" }
+func ReplayTopic(name string) string { return letter.Token(name) + replaySuffix }
 
-func (c Config) options() (wire.Options, error) {
-	options := wire.Options{ClientID: cmp.Or(c.ClientID, "semel"), TLS: c.TLS, SASL: c.SASL, Dial: c.Dial}
-	if options.Dial == nil {
-		options.Dial = new(net.Dialer).DialContext
-	}
+func (c Config) seeds() (seeds []string, err error) {
 	// Before the split, which could part a password from what marks it as one.
 	if all := strings.Join(c.Brokers, ","); strings.ContainsAny(all, "@?") {
-		return options, errors.New("kafka: Config.Brokers takes only host:port; credentials go in Config.SASL")
+		return nil, errors.New("kafka: Config.Brokers takes only host:port; credentials go in Config.SASL")
 	}
 	for _, entry := range splitList(c.Brokers) {
 		addr, err := c.address(entry)
 		if err != nil {
-			return options, fmt.Errorf("kafka: Config.Brokers has %q: %w", redact.URL(entry), err)
+			return nil, fmt.Errorf("kafka: Config.Brokers has %q: %w", redact.URL(entry), err)
 		}
-		options.Seeds = append(options.Seeds, addr)
+		seeds = append(seeds, addr)
 	}
-	if len(options.Seeds) == 0 {
-		return options, errors.New("kafka: Config.Brokers is empty; give at least one host:port")
+	if len(seeds) == 0 {
+		return nil, errors.New("kafka: Config.Brokers is empty; give at least one host:port")
 	}
-	return options, nil
+	return seeds, nil
 }
 
 // address accepts the prefixes of a broker's listeners, and refuses one that asks
@@ -103,11 +113,22 @@ func (c Config) topics() ([]string, error) {
 	topics := splitList(c.Topics)
 	for _, topic := range topics {
 		if !topicName.MatchString(topic) {
-			return nil, fmt.Errorf(`kafka: Config.Topics has %q: a topic's name is up to 249 letters, digits, ".", "_" and "-", and is not a pattern`, topic)
+			return nil, fmt.Errorf(`kafka: Config.Topics has %q: a topic's name is up to 249 letters, digits, ".", "_" and "-", and is not a pattern, which goes in Config.TopicPattern`, topic)
 		}
 	}
 	slices.Sort(topics)
 	return slices.Compact(topics), nil
+}
+
+// pattern returns nil if there is none.
+func (c Config) pattern() (*regexp.Regexp, error) {
+	if c.TopicPattern == "" {
+		return nil, nil
+	}
+	if _, err := regexp.Compile(c.TopicPattern); err != nil {
+		return nil, fmt.Errorf("kafka: Config.TopicPattern: %w", err)
+	}
+	return regexp.Compile("^(?:" + c.TopicPattern + ")$")
 }
 
 func splitList(entries []string) []string {

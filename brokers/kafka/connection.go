@@ -21,11 +21,11 @@ const dialTimeout = 5 * time.Second
 // clientOptions checks how c reaches the cluster, and returns that for [kgo.NewClient].
 // Options that the caller appends take precedence over the user's.
 func (c Config) clientOptions() ([]kgo.Opt, error) {
-	wired, err := c.options()
+	seeds, err := c.seeds()
 	if err = errors.Join(err, checkOptions(c.Options)); err != nil {
 		return nil, err
 	}
-	options := []kgo.Opt{kgo.SeedBrokers(wired.Seeds...), kgo.ClientID(c.clientID()), kgo.Dialer(c.dial), kgo.DisableClientMetrics()}
+	options := []kgo.Opt{kgo.SeedBrokers(seeds...), kgo.ClientID(c.clientID()), kgo.Dialer(c.dial), kgo.DisableClientMetrics()}
 	switch {
 	case c.SASL != nil && c.Login != nil:
 		return nil, errors.New("kafka: Config has both SASL and Login; set one")
@@ -66,9 +66,7 @@ var refusedOptions = map[string][]string{
 	"Config has a field for it":             {"SeedBrokers", "ClientID", "Dialer", "DialTLSConfig", "SASL", "InstanceID", "ServerSideBalancer"},
 	"it follows from the consumer's Config": {"WithContext", "ConsumerGroup", "ShareGroup", "GroupProtocol", "SessionTimeout", "RebalanceTimeout"},
 	"a misspelt topic would be created":     {"AllowAutoTopicCreation"},
-	"it could stall or misplace the reading": {
-		"BlockRebalanceOnPoll", "AdjustFetchOffsetsFn", "OnOffsetsFetched",
-	},
+	"it could stall or misplace reading":    {"BlockRebalanceOnPoll", "AdjustFetchOffsetsFn", "OnOffsetsFetched"},
 	"a record could be lost, held back or reordered": {
 		"RequiredAcks", "TransactionalID", "ManualFlushing", "DefaultProduceTopicAlways", "MaxProduceRequestsInflightPerBroker",
 	},

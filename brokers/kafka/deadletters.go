@@ -7,7 +7,8 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
 )
@@ -17,19 +18,11 @@ const replayBytes = 4 << 20
 
 // deadLetters implements consumer.DeadLetters.
 type deadLetters struct {
-	client  *wire.Client
-	shelf   *shelf
-	replays *journal
+	letters *letterTopic
+	replays *topicLog
 
 	mu    sync.Mutex
 	parts map[string][]letter.Part // of the listed letters that have any
-}
-
-func newDeadLetters(ctx context.Context, client *wire.Client, name string) *deadLetters {
-	return &deadLetters{
-		client: client, shelf: newShelf(ctx, client, name), replays: newJournal(ctx, client, ReplayTopic(name)),
-		parts: map[string][]letter.Part{},
-	}
 }
 
 // List reads the topic twice: to learn which records still count, and for those.
@@ -42,7 +35,7 @@ func (d *deadLetters) List(ctx context.Context) iter.Seq2[*consumer.Letter, erro
 }
 
 func (d *deadLetters) list(ctx context.Context, yield func(*consumer.Letter, error) bool) error {
-	end, err := d.shelf.end(ctx)
+	end, err := d.letters.end(ctx)
 	if err != nil {
 		return err
 	}
@@ -54,19 +47,19 @@ func (d *deadLetters) list(ctx context.Context, yield func(*consumer.Letter, err
 	for _, offset := range waiting {
 		from = min(from, offset)
 	}
-	for r, err := range d.shelf.read(ctx, from, end) {
+	for r, err := range d.letters.read(ctx, from, end) {
 		if err != nil {
 			return err
 		}
 		if offset, ok := waiting[string(r.Key)]; !ok || offset != r.Offset {
 			continue
 		}
-		l, parts, err := letter.Decode(ctx, d.shelf, r.Value)
+		l, parts, err := letter.Decode(ctx, d.letters, r.Value)
 		switch {
 		case errors.Is(err, letter.ErrGone):
 			continue
 		case errors.Is(err, letter.ErrUnreadable):
-			err = fmt.Errorf("kafka: %v at offset %d: %w", d.shelf.partition, r.Offset, err)
+			err = fmt.Errorf("kafka: %v at offset %d: %w", d.letters.partitionID, r.Offset, err)
 		case err != nil:
 			return err
 		case len(parts) > 0:
@@ -84,7 +77,7 @@ func (d *deadLetters) list(ctx context.Context, yield func(*consumer.Letter, err
 // waiting returns the offset of each letter that is not removed before end.
 func (d *deadLetters) waiting(ctx context.Context, end int64) (map[string]int64, error) {
 	offsets := map[string]int64{}
-	for r, err := range d.shelf.read(ctx, 0, end) {
+	for r, err := range d.letters.read(ctx, 0, end) {
 		switch id := string(r.Key); {
 		case err != nil:
 			return nil, err
@@ -118,15 +111,15 @@ func (d *deadLetters) Replay(ctx context.Context, letters []*consumer.Letter) er
 
 // send writes replays of the first letters, and says of how many.
 func (d *deadLetters) send(ctx context.Context, letters []*consumer.Letter) (int, error) {
-	limit := min(d.shelf.maxValue(), d.replays.maxValue())
-	var records []wire.Record
+	limit := min(d.letters.maxValue, d.replays.maxValue)
+	var records []*kgo.Record
 	for size := 0; size < replayBytes && len(records) < len(letters); {
 		l := letters[len(records)]
-		value, err := letter.EncodeReplay(ctx, d.shelf, l, limit)
+		value, err := letter.EncodeReplay(ctx, d.letters, l, limit)
 		if err != nil {
 			return 0, err
 		}
-		records, size = append(records, wire.Record{Key: []byte(l.ID), Value: value}), size+len(value)
+		records, size = append(records, &kgo.Record{Key: []byte(l.ID), Value: value}), size+len(value)
 	}
 	_, err := d.replays.write(ctx, records...)
 	return len(records), err
@@ -139,15 +132,13 @@ func (d *deadLetters) Discard(ctx context.Context, letters []*consumer.Letter) e
 		keys = appendPartKeys(append(keys, l.ID), d.parts[l.ID])
 	}
 	d.mu.Unlock()
-	if err := d.shelf.remove(ctx, keys); err != nil {
+	if err := d.letters.remove(ctx, keys); err != nil {
 		return fmt.Errorf("kafka: remove dead letters: %w", err)
 	}
 	return nil
 }
 
 func (d *deadLetters) Close() error {
-	d.shelf.close()
-	d.replays.close()
-	d.client.Close()
+	d.letters.cluster.client.Close()
 	return nil
 }

@@ -7,49 +7,30 @@ import (
 	"slices"
 	"time"
 
-	"github.com/semel-go/semel/brokers/kafka/internal/group"
-	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/retry"
 )
 
-const (
-	defaultSession = 30 * time.Second
-	// rejoinSlack is what a rebalance needs beside the drain: to be noticed, and the last commit.
-	rejoinSlack  = 20 * time.Second
-	leaveTimeout = 2 * time.Second
-	// quietFailures is how many failures in a row are not yet an outage. A moved
-	// leader or coordinator causes a few.
-	quietFailures = 6
-)
-
-// A feed is one instance's membership of its consumer's group.
+// A feed is one instance's subscription.
 type feed struct {
-	client *wire.Client
-	sub    consumer.Subscription
-	topics []string // with the replay topic
-	info   consumer.FeedInfo
-	member *group.Member
+	*Source
+	cluster      *cluster
+	sub          consumer.Subscription
+	group        string
+	info         consumer.FeedInfo
+	firstOffsets firstOffsets
+	topicIDs     map[string]topicID // as last seen
 
 	// These are zero when dead letters go elsewhere.
-	shelf       *shelf
+	letters     *letterTopic
 	replayTopic string
-}
 
-func newFeed(ctx context.Context, client *wire.Client, topics []string, sub consumer.Subscription) *feed {
-	f := &feed{client: client, sub: sub, topics: topics, info: consumer.FeedInfo{System: "kafka", OrderBy: byRecordKey}}
-	f.info.Horizon, f.info.HorizonReason = horizon(ctx, client, topics)
-	if sub.DeadLetters {
-		f.shelf, f.replayTopic = newShelf(ctx, client, sub.Name), ReplayTopic(sub.Name)
-		f.topics = append(slices.Clone(topics), f.replayTopic)
-	}
-	config := group.Config{Group: sub.Name, Topics: f.topics, Session: sub.Lease, Rebalance: sub.DrainTimeout + rejoinSlack}
-	if config.Session <= 0 {
-		config.Session = defaultSession
-	}
-	f.member = group.NewMember(client, config)
-	return f
+	// These are set by Run.
+	in      consumer.Intake
+	outages *outages
 }
 
 // byRecordKey can't confuse a key with a partition, as no topic's name holds ":" or "/".
@@ -63,65 +44,90 @@ func byRecordKey(m *consumer.Message) (string, error) {
 func (f *feed) Info() consumer.FeedInfo { return f.info }
 
 func (f *feed) Run(ctx context.Context, in consumer.Intake) error {
-	defer f.leave(ctx)
-	for failures := 0; ctx.Err() == nil; {
-		gen, err := f.join(ctx, in)
+	return f.run(ctx, in, f.stayInGroup)
+}
+
+// run calls work with a context that a fatal error ends, and returns that error.
+func (f *feed) run(ctx context.Context, in consumer.Intake, work func(context.Context)) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	f.in, f.outages = in, &outages{in: in, loginPatience: f.sub.Lease, stop: stop, failing: map[task]*failures{}}
+	work(ctx)
+	return f.outages.fatal
+}
+
+// stayInGroup joins again whenever a membership ends, until ctx does.
+func (f *feed) stayInGroup(ctx context.Context) {
+	sessions, lastSeen := sessionTimeouts(f.sub.Lease), time.Now()
+	for failures := 0; pause.For(ctx, pause.After(failures)); failures++ {
+		topics, l, err := f.locateTopics(ctx)
 		if err == nil {
-			failures = 0
-			in.Outage("group", nil)
-			err = gen.run(ctx)
-			f.sub.Logger.DebugContext(ctx, "semel: gave up the Kafka partitions", "cause", err)
-		} else if failures++; ctx.Err() == nil && !wire.IsFatal(err) {
-			if failures > quietFailures && (!group.Electing(err) || failures > 2*quietFailures) {
-				in.Outage("group", fmt.Errorf("kafka: join group %q: %w", f.sub.Name, err))
+			f.noteTopicIDs(l)
+			start := time.Now()
+			if err = f.join(ctx, topics, l, sessions[0]); time.Since(start) > time.Second {
+				failures = 0
 			}
-			pause.For(ctx, pause.After(failures))
 		}
-		if wire.IsFatal(err) {
-			return fmt.Errorf("kafka: group %q: %w", f.sub.Name, err)
+		switch missing := l != nil && isMissing(l.check(topics...)); {
+		case ctx.Err() != nil:
+			return
+		case !missing:
+			lastSeen = time.Now()
+		case time.Since(lastSeen) > missingPatience:
+			err = fatal{err}
 		}
+		if errors.Is(err, kerr.InvalidSessionTimeout) {
+			if sessions = sessions[1:]; len(sessions) > 0 {
+				continue
+			}
+			err = fatal{fmt.Errorf("choose a lease within the broker's group.min.session.timeout.ms and group.max.session.timeout.ms: %w", err)}
+		}
+		if errors.Is(err, errDisowned) {
+			f.sub.Logger.WarnContext(ctx, "semel: joining the Kafka group again; some finished messages may come again as duplicates", "error", err)
+		}
+		f.reportGroup(err)
 	}
-	return nil
 }
 
-func (f *feed) join(ctx context.Context, in consumer.Intake) (*generation, error) {
-	layout, err := locate(ctx, f.client, f.topics...)
+func (f *feed) reportGroup(err error) {
 	if err != nil {
-		return nil, err
+		err = fmt.Errorf("group %q: %w", f.group, err)
 	}
-	share, err := f.member.Join(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return newGeneration(f, in, share, layout), nil
+	f.outages.report(task{part: "group"}, err)
 }
 
-func (f *feed) leave(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
-	defer cancel()
-	if err := f.member.Leave(ctx); err != nil {
-		f.sub.Logger.WarnContext(ctx, "semel: could not leave the Kafka group, so the others take over after the session timeout", "error", err)
+// locateTopics returns the topics to subscribe to now.
+func (f *feed) locateTopics(ctx context.Context) (topics []string, l *layout, err error) {
+	if topics, err = f.matchTopics(ctx, f.cluster); f.replayTopic != "" {
+		topics = append(slices.Clip(topics), f.replayTopic)
 	}
+	if err == nil && len(topics) == 0 {
+		err = errNoMatch
+	}
+	if err == nil {
+		l, err = f.cluster.layout(ctx, topics...)
+	}
+	if err == nil {
+		err = l.check(topics...)
+	}
+	return topics, l, err
 }
 
 func (f *feed) Put(ctx context.Context, l *consumer.Letter) error {
-	if f.shelf == nil {
+	if f.letters == nil {
 		return retry.Permanent(errors.New("kafka: the subscription was opened without dead letters"))
 	}
-	err := f.shelf.put(ctx, l)
+	err := f.letters.put(ctx, l)
 	if err == nil {
 		return nil
 	}
-	if err = fmt.Errorf("kafka: store a dead letter: %w", err); wire.IsFatal(err) {
+	if err = fmt.Errorf("kafka: store a dead letter: %w", withCure(err)); isFatal(err) {
 		return retry.Permanent(err)
 	}
 	return err
 }
 
 func (f *feed) Close() error {
-	if f.shelf != nil {
-		f.shelf.close()
-	}
-	f.client.Close()
+	f.cluster.client.Close()
 	return nil
 }

@@ -4,219 +4,185 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/semel-go/semel/brokers/kafka/internal/batch"
-	"github.com/semel-go/semel/brokers/kafka/internal/group"
-	"github.com/semel-go/semel/brokers/kafka/internal/wire"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/semel-go/semel/internal/pause"
 )
 
-// A lane is one of the two fetches kept in flight at each broker. A partition
-// can't join a long poll that has begun, so it uses the quick lane meanwhile.
-// Both return as soon as there is a record.
-type lane time.Duration
-
-const (
-	// longLane waits on the partitions that have been read to their end.
-	longLane = lane(500 * time.Millisecond)
-	// quickLane serves all others.
-	quickLane = lane(10 * time.Millisecond)
-)
-
 // The read-ahead is shared evenly, so a stuck partition takes nothing from the others.
+const maxReadAhead, minFetchBytes, maxFetchBytes = 32 << 20, 16 << 10, 1 << 20
+
+// How long a broker may hold a fetch that finds no record. A partition can't join one that has begun.
 const (
-	maxReadAhead  = 32 << 20
-	minFetchBytes = 16 << 10
-	maxFetchBytes = 1 << 20
+	shortWait, idleWait = 5 * time.Millisecond, 200 * time.Millisecond
+	// backlogWait is for records that are known to be there. With tiered storage,
+	// Kafka 3.7 gives up a remote read when the fetch's wait is over.
+	backlogWait = 2 * time.Second
 )
 
-// A fetcher reads ahead for a generation's partitions. Each holds less than
-// fetchBytes, and one fetch more: that many bytes, or one batch if it is larger.
+// A cursor is the place from which one broker is asked for one partition.
+type cursor struct {
+	partitionID
+	leader leader
+	next   int64
+	// end is the offset up to which committed records can be read, or unknown.
+	end int64
+	// chunks holds one. The partition is fetched only while it is empty.
+	chunks chan chunk
+}
+
+// A fetcher keeps one fetch in flight at each broker, for the partitions that have room.
+// franz-go's own polling can't bound one partition, and hides where a batch ends.
 type fetcher struct {
-	gen        *generation
-	partitions []*partition
-	fetchBytes int
-	// trouble asks for the leaders to be looked up again.
-	trouble chan struct{}
-	lanes   sync.WaitGroup
+	cluster *cluster
+	rack    string
+	// readAhead is the bytes that the partitions share.
+	readAhead  int
+	partitions atomic.Int32
+	running    sync.WaitGroup
 
 	mu      sync.Mutex
-	changed sync.Cond
-	brokers map[string]bool // those that have lanes
-	clock   uint64          // counts the chunks fetched
+	cursors map[int32][]*cursor // by broker, the longest unserved first
+	wakes   map[int32]chan struct{}
 }
 
-func newFetcher(g *generation, offsets map[wire.Partition]group.Offset) *fetcher {
-	f := &fetcher{gen: g, trouble: make(chan struct{}, 1), brokers: map[string]bool{}}
-	f.changed.L = &f.mu
-	budget := min(cmp.Or(g.sub.MaxBytes, maxReadAhead), maxReadAhead)
-	f.fetchBytes = min(max(budget/max(2*len(offsets), 1), minFetchBytes), maxFetchBytes)
-	for _, id := range g.share.Partitions {
-		start := offsets[id].Next
-		if id.Topic == g.replayTopic && !offsets[id].Ours {
-			start = group.NoOffset // a reset of the whole group must not skip waiting replays
-		}
-		p := &partition{
-			Partition: id, fetcher: f, ledger: newLedger(start), arrived: make(chan struct{}, 1),
-			next: wire.Position{Offset: max(start.Offset, 0), Epoch: start.Epoch}, placed: start.Offset >= 0,
-		}
-		p.committed.Store(&start)
-		if id.Topic == g.replayTopic {
-			p.replays = &replays{gen: g, partition: p}
-		}
-		f.partitions = append(f.partitions, p)
-	}
-	return f
-}
-
-// route points each partition at its leader. It returns the trouble of one whose
-// last fetch failed, if there is any.
-func (f *fetcher) route(ctx context.Context, layout wire.Layout) (trouble error) {
+// add fetches for c from a broker. Signal wake after taking a chunk. ctx is the fetcher's own.
+func (f *fetcher) add(ctx context.Context, node int32, c *cursor) (wake chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	defer f.changed.Broadcast()
-	for _, p := range f.partitions {
-		leader, err := layout.Leader(p.Partition)
-		if err = cmp.Or(err, p.err); err != nil {
-			trouble = fmt.Errorf("fetch %v: %w", p.Partition, err)
-		}
-		p.leader = leader
-		if addr := leader.Addr; addr != "" && !f.brokers[addr] {
-			f.brokers[addr] = true
-			f.lanes.Go(func() { f.run(ctx, addr, longLane) })
-			f.lanes.Go(func() { f.run(ctx, addr, quickLane) })
-		}
+	if wake = f.wakes[node]; wake == nil {
+		wake = make(chan struct{}, 1)
+		f.wakes[node] = wake
+		f.running.Go(func() { f.run(ctx, node, wake) })
 	}
-	return trouble
+	f.cursors[node] = append(f.cursors[node], c)
+	signal(wake)
+	return wake
 }
 
-// wait returns when the lanes have seen that their context has ended.
-func (f *fetcher) wait() {
-	f.mu.Lock()
-	f.changed.Broadcast()
-	f.mu.Unlock()
-	f.lanes.Wait()
-}
-
-func (f *fetcher) run(ctx context.Context, addr string, l lane) {
+// remove stops fetching for c, or with keep gives it the last turn.
+func (f *fetcher) remove(node int32, c *cursor, keep bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var picked []*partition
-	for ctx.Err() == nil {
-		picked = f.pick(picked[:0], addr, l)
-		if len(picked) == 0 {
-			f.changed.Wait()
+	if i := slices.Index(f.cursors[node], c); i >= 0 {
+		if f.cursors[node] = slices.Delete(f.cursors[node], i, i+1); keep {
+			f.cursors[node] = append(f.cursors[node], c)
+		}
+	}
+}
+
+func (f *fetcher) run(ctx context.Context, node int32, wake <-chan struct{}) {
+	for lastServed := time.Now(); ctx.Err() == nil; {
+		f.mu.Lock()
+		all := len(f.cursors[node])
+		ready := slices.DeleteFunc(slices.Clone(f.cursors[node]), func(c *cursor) bool { return len(c.chunks) > 0 })
+		f.mu.Unlock()
+		if len(ready) == 0 {
+			select {
+			case <-wake:
+			case <-ctx.Done():
+			}
 			continue
 		}
-		asks := make([]wire.Ask, len(picked))
-		for i, p := range picked {
-			asks[i] = wire.Ask{Partition: p.Partition, Position: p.next, Leader: p.leader, Checked: p.checked == p.leader}
+		start := time.Now()
+		limit := min(max(f.readAhead/max(2*int(f.partitions.Load()), 1), minFetchBytes), maxFetchBytes)
+		for c, got := range f.cluster.fetch(ctx, node, f.rack, ready, limit, fetchWait(ready, all, start.Sub(lastServed))) {
+			f.remove(node, c, got.err == nil)
+			c.chunks <- got
+			lastServed = time.Now()
 		}
-		f.mu.Unlock()
-		answers := f.fetch(ctx, addr, asks, l)
-		f.mu.Lock()
-		for i, p := range picked {
-			if l == longLane && p.pollAt == addr {
-				p.pollAt = ""
+		if lastServed.Before(start) { // don't spin on a broker that has nothing and answers at once
+			pause.For(ctx, shortWait-time.Since(start))
+		}
+	}
+}
+
+// fetchWait is short while a partition that is full may soon want more, and grows
+// with the time for which nothing has come.
+func fetchWait(ready []*cursor, all int, idle time.Duration) time.Duration {
+	switch {
+	case slices.ContainsFunc(ready, func(c *cursor) bool { return c.next < c.end }):
+		return backlogWait
+	case slices.ContainsFunc(ready, func(c *cursor) bool { return c.end == unknown }):
+		return shortWait
+	case len(ready) < all:
+		return min(max(idle/2, shortWait), idleWait)
+	}
+	return idleWait
+}
+
+// fetchByName is for topics whose IDs aren't known, which later versions need.
+type fetchByName struct{ *kmsg.FetchRequest }
+
+func (fetchByName) MaxVersion() int16 { return 12 }
+
+// fetch reads up to limit bytes of committed records for each cursor, moves it on, and
+// returns the chunks of those that have news. The first cursor gets a batch however large.
+func (c *cluster) fetch(ctx context.Context, node int32, rack string, cursors []*cursor, limit int, wait time.Duration) map[*cursor]chunk {
+	req := kmsg.NewPtrFetchRequest()
+	req.MaxWaitMillis, req.MinBytes, req.MaxBytes, req.Rack = int32(wait.Milliseconds()), 1, 2*maxReadAhead, rack
+	req.IsolationLevel, req.SessionEpoch = 1, -1 // committed records only, and no session
+	var request kmsg.Request = req
+	asked, places, names := map[partitionID]*cursor{}, map[string]int{}, map[topicID]string{}
+	for _, cur := range cursors {
+		if _, seen := places[cur.topic]; !seen {
+			places[cur.topic], names[cur.leader.topicID] = len(req.Topics), cur.topic
+			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: cur.topic, TopicID: cur.leader.topicID})
+		}
+		if cur.leader.topicID == (topicID{}) {
+			request = fetchByName{req}
+		}
+		p, topic := kmsg.NewFetchRequestTopicPartition(), &req.Topics[places[cur.topic]]
+		p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = cur.index, cur.leader.epoch, cur.next, int32(limit)
+		topic.Partitions, asked[cur.partitionID] = append(topic.Partitions, p), cur
+	}
+
+	chunks := map[*cursor]chunk{}
+	raw, err := c.client.Broker(int(node)).Request(ctx, request)
+	res, _ := raw.(*kmsg.FetchResponse)
+	if err == nil {
+		err = kerr.ErrorForCode(res.ErrorCode)
+	}
+	if err != nil {
+		for _, cur := range cursors {
+			chunks[cur] = chunk{err: err}
+		}
+		return chunks
+	}
+	for _, topic := range res.Topics {
+		for _, answer := range topic.Partitions {
+			if cur := asked[partitionID{cmp.Or(topic.Topic, names[topic.TopicID]), answer.Partition}]; cur != nil {
+				if got, news := cur.advance(&answer, cur == cursors[0]); news {
+					chunks[cur] = got
+				}
 			}
-			// Both lanes may have asked for it. The first answer counts.
-			if p.next == asks[i].Position && ctx.Err() == nil {
-				f.accept(p, asks[i].Leader, answers[i])
-			}
-		}
-		f.changed.Broadcast()
-	}
-}
-
-// fetch doesn't spin on a broker that has nothing and answers at once.
-func (f *fetcher) fetch(ctx context.Context, addr string, asks []wire.Ask, l lane) []wire.Answer {
-	start := time.Now()
-	answers := f.gen.client.Fetch(ctx, addr, asks, f.fetchBytes, time.Duration(l))
-	if !slices.ContainsFunc(answers, func(a wire.Answer) bool { return a.Chunk.Next != a.Chunk.From }) {
-		pause.For(ctx, time.Duration(quickLane)-time.Since(start))
-	}
-	return answers
-}
-
-// pick fills picked with the partitions for a lane's next fetch, the longest unserved first.
-func (f *fetcher) pick(picked []*partition, addr string, l lane) []*partition {
-	for _, p := range f.partitions {
-		switch {
-		case p.leader.Addr != addr || p.buffered >= f.fetchBytes:
-		case l == longLane && p.caughtUp:
-			p.pollAt = addr
-			picked = append(picked, p)
-		case l == quickLane && p.pollAt != addr:
-			picked = append(picked, p)
 		}
 	}
-	slices.SortFunc(picked, func(a, b *partition) int { return cmp.Compare(a.servedAt, b.servedAt) })
-	return picked
+	return chunks
 }
 
-func (f *fetcher) accept(p *partition, from wire.Leader, answer wire.Answer) {
-	if p.err = answer.Err; p.err != nil {
-		if wire.IsFatal(p.err) || errors.Is(p.err, batch.ErrUnreadable) {
-			f.gen.end(wire.Fatal(fmt.Errorf("fetch %v: %w", p.Partition, p.err)))
-		}
-		p.leader, p.caughtUp = wire.Leader{}, false
-		signal(f.trouble)
-		return
+func (c *cursor) advance(answer *kmsg.FetchResponseTopicPartition, first bool) (got chunk, news bool) {
+	if got.err = kerr.ErrorForCode(answer.ErrorCode); got.err != nil {
+		return got, true
 	}
-	chunk := answer.Chunk
-	p.checked, p.caughtUp = from, chunk.Next >= answer.End
-	if chunk.Next == p.next.Offset && (p.placed || answer.End == wire.Unknown) {
-		return
+	got.replica, got.aborted = answer.PreferredReadReplica, map[int64][]kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+	for _, t := range answer.AbortedTransactions {
+		got.aborted[t.ProducerID] = append(got.aborted[t.ProducerID], t)
 	}
-	if chunk.Size() == 0 && p.placed {
-		f.reportJump(p, chunk.Next, answer.End)
+	if got.batches, got.err = splitBatches(answer, c.next); len(got.batches) > 0 {
+		c.next = got.batches[len(got.batches)-1].after.Offset
+	} else if first && got.err == nil && len(answer.RecordBatches) > 0 {
+		got.err = corrupt(c.next, errors.New("it is cut short"))
 	}
-	f.clock++
-	p.next, p.placed, p.servedAt = wire.Position{Offset: chunk.Next, Epoch: chunk.Epoch}, true, f.clock
-	p.chunks, p.buffered = append(p.chunks, chunk), p.buffered+chunk.Size()
-	signal(p.arrived)
-}
-
-func (f *fetcher) reportJump(p *partition, start, end int64) {
-	log := f.gen.sub.Logger.With("topic", p.Topic, "partition", p.Index)
-	if p.next.Offset > start {
-		log.Error("semel: the Kafka log lacks what came before the group's offset, so it was cut or replaced; going back to read what it holds now",
-			"offset", p.next.Offset, "start", start, "end", end)
-	} else if p.replays == nil { // replays are deleted only once they are settled
-		log.Error("semel: Kafka deleted records before they were read; going on from the oldest that is left",
-			"from", p.next.Offset, "to", start-1, "skipped", start-p.next.Offset)
-	}
-}
-
-// peek waits for p's oldest chunk, which counts as read ahead until it is popped.
-func (f *fetcher) peek(ctx context.Context, p *partition) (batch.Chunk, bool) {
-	for {
-		f.mu.Lock()
-		chunks := p.chunks
-		f.mu.Unlock()
-		if len(chunks) > 0 {
-			return chunks[0], true
-		}
-		select {
-		case <-p.arrived:
-		case <-ctx.Done():
-			return batch.Chunk{}, false
-		}
-	}
-}
-
-func (f *fetcher) pop(p *partition) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if p.buffered >= f.fetchBytes {
-		f.changed.Broadcast()
-	}
-	p.buffered -= p.chunks[0].Size()
-	p.chunks[0], p.chunks = batch.Chunk{}, p.chunks[1:]
+	news = c.end == unknown || len(got.batches) > 0 || got.err != nil || got.replica != unknown
+	c.end = max(answer.LastStableOffset, 0)
+	return got, news
 }
 
 func signal(c chan<- struct{}) {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -84,7 +82,7 @@ func TestFailedCommitsAreReportedAndTriedAgain(t *testing.T) {
 	assert.EqualValues(t, 3, c.committed()[0], "the last commit is tried again too")
 }
 
-func TestCommitThatLandsLateMovesNothingBack(t *testing.T) {
+func TestCommitThatLandsLateIsMendedOrRefused(t *testing.T) {
 	t.Parallel()
 	t.Run("never answered", func(t *testing.T) { testLateCommit(t, func() { <-t.Context().Done() }) })
 	t.Run("connection broken", func(t *testing.T) { testLateCommit(t, func() {}) })
@@ -112,13 +110,20 @@ func testLateCommit(t *testing.T, linger func()) {
 	got[0].ack()
 	late := *receive(t, held)
 	got[1].ack()
-	in.finish("a", "b") // in a new generation
 	c.awaitCommit(2)
 
 	late.Topics[0].TopicID = c.fake.TopicInfo(c.topic).TopicID
-	res, err := late.RequestWith(t.Context(), c.client)
-	require.NoError(t, err)
-	assert.Equal(t, kerr.IllegalGeneration.Code, res.Topics[0].Partitions[0].ErrorCode)
+	land := func() error {
+		res, err := late.RequestWith(t.Context(), c.client)
+		require.NoError(t, err)
+		return kerr.ErrorForCode(res.Topics[0].Partitions[0].ErrorCode)
+	}
+	require.NoError(t, land())
+	c.awaitCommit(2)
+	assert.Zero(t, in.drains.Load())
+
+	in.stop()
+	assert.Error(t, land())
 	assert.EqualValues(t, 2, c.committed()[0])
 }
 
@@ -216,60 +221,19 @@ func TestHandlerSlowerThanTheSessionFinishesThroughARebalance(t *testing.T) {
 
 func TestInstancesComeAndGoUnderLoadAndKeepEachKeysOrder(t *testing.T) {
 	onBoth(t, func(t *testing.T, c *cluster) {
-		const partitions, keys = 6, 24
-		c.create(partitions)
-		var mu sync.Mutex
-		applied := map[string]int{}
-		handle := func(_ context.Context, m *consumer.Message) error {
-			time.Sleep(time.Millisecond) // keeps a backlog in each instance
-			mu.Lock()
-			defer mu.Unlock()
-			assert.Equal(t, strconv.Itoa(applied[string(m.RecordKey)]), string(m.Body), "key %s", m.RecordKey)
-			applied[string(m.RecordKey)]++
-			return nil
-		}
-
-		sent := 0
-		stopLoad, loadStopped := c.background(func(ctx context.Context) error {
-			highest := map[int32]int64{}
-			for ; ctx.Err() == nil; time.Sleep(40 * time.Millisecond) {
-				var burst []*kgo.Record
-				for range 5 {
-					for key := range int32(keys) {
-						burst = append(burst, &kgo.Record{Partition: key % partitions, Key: fmt.Append(nil, key), Value: fmt.Append(nil, sent)})
-					}
-					sent++
-				}
-				if err := c.client.ProduceSync(t.Context(), burst...).FirstErr(); err != nil {
-					return err
-				}
-				for index, offset := range c.committed() {
-					assert.GreaterOrEqual(t, offset, highest[index], "partition %d went back", index)
-					highest[index] = offset
-				}
-			}
-			return nil
-		})
-
+		load := c.create(loadPartitions).startLoad(c.commitsOnlyAdvance())
 		shared := newStore(t)
 		var stops []func()
 		for _, want := range []int{1, 2, 3, 2, 3, 2, 1, 2, 3} {
 			if want > len(stops) {
-				stops = append(stops, c.consume(shared, consumer.Config{Concurrency: 2}, handle))
+				stops = append(stops, c.consume(shared, consumer.Config{Concurrency: 2}, load.handle))
 			} else {
 				stops[0]()
 				stops = stops[1:]
 			}
 			c.awaitMembers(want)
 		}
-		stopLoad()
-		require.NoError(t, loadStopped())
-		c.awaitNoLag()
-		mu.Lock()
-		defer mu.Unlock()
-		for key := range keys {
-			assert.Equal(t, sent, applied[strconv.Itoa(key)])
-		}
+		load.finish()
 	})
 }
 

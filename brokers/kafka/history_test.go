@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
@@ -23,6 +24,10 @@ import (
 func (c *cluster) recreate(topic string) {
 	_, err := c.admin.DeleteTopic(c.t.Context(), topic)
 	require.NoError(c.t, err)
+	eventually(c.t, "the broker has heard of the deletion", func() bool {
+		res, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}).RequestWith(c.t.Context(), c.client)
+		return err == nil && res.Topics[0].ErrorCode == kerr.UnknownTopicOrPartition.Code
+	})
 	c.client = c.producer() // the old one knows the old topic
 	c.admin = kadm.NewClient(c.client)
 	c.createTopic(topic, 1)
@@ -33,17 +38,24 @@ func (c *cluster) elect() {
 	require.NoError(c.t, c.fake.MoveTopicPartition(c.topic, 0, (c.fake.LeaderFor(c.topic, 0)+1)%3))
 }
 
+// commitByName has commits name their topic, as before Kafka 4.2, so that one for a
+// topic that is gone lands on its successor.
+func (c *cluster) commitByName() {
+	c.config.Options = append(c.config.Options, kgo.MaxVersions(kversion.V4_1_0()))
+}
+
 // recreateBehindAFullPartition returns an instance that has committed offset 2 of
 // the old topic for a new one that holds bodies, before any look at the metadata.
 func (c *cluster) recreateBehindAFullPartition(bodies []string) *instance {
 	large := strings.Repeat("x", 20_000)
 	c.create(1).send(large, large)
+	c.commitByName()
 	line := c.tap()
 	in := c.start(withoutLetters, func(sub *consumer.Subscription) { sub.MaxInFlight, sub.MaxBytes = 1, 1 })
 	stuck := in.next()
 	eventually(c.t, "both are fetched", func() bool { return line.received.Load() > 2*int64(len(large)) })
 
-	defer line.hold(c.t, kmsg.Metadata)()
+	defer line.refuse(kmsg.Metadata)()
 	c.recreate(c.topic)
 	c.send(bodies...)
 	stuck.ack()
@@ -77,7 +89,7 @@ func TestRecreatedTopicLosesNothingWhereFetchesGoByName(t *testing.T) {
 
 func TestReplayInARecreatedTopicIsNeitherSkippedNorDeleted(t *testing.T) {
 	onBoth(t, func(t *testing.T, c *cluster) {
-		c.create(1)
+		c.create(1).commitByName()
 		line, topic := c.tap(), kafka.ReplayTopic(c.name)
 		in := c.start()
 		require.NoError(t, in.Put(t.Context(), c.letter(1, 10)))
@@ -90,7 +102,7 @@ func TestReplayInARecreatedTopicIsNeitherSkippedNorDeleted(t *testing.T) {
 		replayOne()
 		first := in.next()
 
-		release := line.hold(t, kmsg.Metadata)
+		release := line.refuse(kmsg.Metadata)
 		c.recreate(topic)
 		replayOne()
 		first.ack()
@@ -158,7 +170,7 @@ func TestLogThatWasCutAndHasGrownAgainIsReadFromWhereItDiffers(t *testing.T) {
 					in.stop()
 				}
 
-				release := line.hold(t, kmsg.Metadata, kmsg.Fetch)
+				release := line.refuse(kmsg.Metadata, kmsg.Fetch)
 				c.recreate(c.topic)
 				c.write(test.after)
 				release()
@@ -227,19 +239,33 @@ func (c *cluster) hideFrom(node int32, change func()) {
 	c.config.Brokers = c.config.Brokers[node : node+1]
 }
 
-func TestStaleBrokerIsLeftForOneThatDisputesItsLayout(t *testing.T) {
+func TestBrokerThatIsCutOffFromTheControllerIsLeftForTheNewLeader(t *testing.T) {
 	t.Parallel()
-	for _, dispute := range []*kerr.Error{kerr.NotLeaderForPartition, kerr.FencedLeaderEpoch, kerr.UnknownTopicID, kerr.InconsistentTopicID} {
-		t.Run(dispute.Message, func(t *testing.T) {
+	for name, code := range map[string]int16{
+		"it has no news": 0, "it isn't the leader": kerr.NotLeaderForPartition.Code, "it is fenced": kerr.FencedLeaderEpoch.Code,
+		"it lacks the topic": kerr.UnknownTopicID.Code, "it has another topic": kerr.InconsistentTopicID.Code,
+	} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := fakeCluster(t).create(1)
 			c.send("a")
 			old := c.fake.LeaderFor(c.topic, 0)
-			c.hideFrom((old+2)%3, c.elect)
-			fault := c.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Nodes: []int32{old}, Err: dispute, Count: -1})
+			c.config.Brokers = c.config.Brokers[old : old+1]
+			in := c.start(withoutLetters)
+			in.finish("a")
 
-			c.start(withoutLetters).finish("a")
-			assert.Positive(t, fault.Hits())
+			c.answer(old, kmsg.Fetch, func(req kmsg.Request) kmsg.Response {
+				return fetchAnswer(req, func(p *kmsg.FetchResponseTopicPartition) {
+					p.ErrorCode, p.HighWatermark, p.LastStableOffset = code, 1, 1
+				})
+			})
+			c.config.Brokers = c.fake.ListenAddrs()
+			c.hideFrom(old, c.elect)
+			c.send("b")
+			in.finish("b")
+			c.awaitCommit(2)
+			eventually(t, "no outage is left", func() bool { return in.outage("fetch") == nil })
+			assert.Empty(t, in.log.String())
 		})
 	}
 }
@@ -256,12 +282,7 @@ func (c *cluster) depose(start, end int64) {
 		return res
 	})
 	c.answer(old, kmsg.Fetch, func(req kmsg.Request) kmsg.Response {
-		res := req.ResponseKind().(*kmsg.FetchResponse)
-		res.Topics = []kmsg.FetchResponseTopic{{
-			Topic: c.topic, TopicID: req.(*kmsg.FetchRequest).Topics[0].TopicID,
-			Partitions: []kmsg.FetchResponseTopicPartition{{ErrorCode: kerr.OffsetOutOfRange.Code}},
-		}}
-		return res
+		return fetchAnswer(req, func(p *kmsg.FetchResponseTopicPartition) { p.ErrorCode = kerr.OffsetOutOfRange.Code })
 	})
 }
 
@@ -298,4 +319,22 @@ func TestDeposedLeaderIsNotBelievedThatAnOffsetIsOutOfRange(t *testing.T) {
 			assert.Empty(t, in.log.String())
 		})
 	}
+}
+
+func TestTopicThatWasMissingForAWhileIsReadFromItsStartAndReported(t *testing.T) {
+	t.Parallel()
+	c := fakeCluster(t).create(1)
+	c.send("old")
+	in := c.start()
+	in.finish("old")
+	c.awaitCommit(1)
+	fault := c.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Err: kerr.UnknownTopicOrPartition, Count: -1})
+	require.ErrorContains(t, in.awaitOutage("group"), "doesn't exist")
+	require.NoError(t, c.fake.DeleteTopic(c.topic))
+	require.NoError(t, c.fake.CreateTopic(c.topic, 1, nil))
+	fault.Remove()
+	c.client = c.producer()
+	c.send("a", "b")
+	in.finish("a", "b")
+	assert.EqualValues(t, 1, in.lost.Load())
 }

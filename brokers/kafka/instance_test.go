@@ -3,13 +3,14 @@ package kafka_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -22,10 +23,12 @@ import (
 type instance struct {
 	consumer.Feed
 	*cluster
-	log        logBuffer
-	deliveries chan delivery
-	drains     atomic.Int32
-	outages    sync.Map
+	log           logBuffer
+	deliveries    chan delivery
+	drains        atomic.Int32
+	releases      atomic.Int32
+	lost, backlog atomic.Int64
+	outages       sync.Map
 	// room is the most that each partition may hold.
 	room   int
 	cancel context.CancelFunc
@@ -46,16 +49,27 @@ func (c *cluster) subscription() consumer.Subscription {
 
 func (c *cluster) start(adjust ...func(*consumer.Subscription)) *instance {
 	c.t.Helper()
+	return c.startFrom(c.source(), adjust...)
+}
+
+func (c *cluster) startFrom(source consumer.Source, adjust ...func(*consumer.Subscription)) *instance {
+	c.t.Helper()
 	in := &instance{cluster: c, deliveries: make(chan delivery, 4096)}
 	sub := c.subscription()
 	sub.Logger = slog.New(slog.NewTextHandler(&in.log, nil))
 	for _, change := range adjust {
 		change(&sub)
 	}
-	feed, err := c.source().Open(c.t.Context(), sub)
+	feed, err := source.Open(c.t.Context(), sub)
 	require.NoError(c.t, err)
 	in.Feed, in.room = feed, sub.MaxInFlight
 	in.cancel, in.wait = c.background(func(ctx context.Context) error { return errors.Join(feed.Run(ctx, in), feed.Close()) })
+	c.t.Cleanup(func() {
+		if c.t.Failed() {
+			c.t.Logf("%d deliveries are unread; the log:\n%s", len(in.deliveries), in.log.String())
+			in.outages.Range(func(part, err any) bool { c.t.Log("outage of", part, err); return true })
+		}
+	})
 	return in
 }
 
@@ -101,6 +115,16 @@ func (in *instance) finish(bodies ...string) {
 
 func (in *instance) Outage(part string, err error) { in.outages.Store(part, err) }
 
+// Lost logs as the engine does.
+func (in *instance) Lost(count int, err error) {
+	in.lost.Add(int64(count))
+	fmt.Fprintln(&in.log, "level=ERROR", err)
+}
+
+func (in *instance) StandBy(string) {}
+
+func (in *instance) Backlog(messages int64) { in.backlog.Store(messages) }
+
 func (in *instance) outage(part string) error {
 	value, _ := in.outages.Load(part)
 	err, _ := value.(error)
@@ -115,41 +139,42 @@ func (in *instance) awaitOutage(part string) error {
 }
 
 func (in *instance) Assign() consumer.Partition {
-	return &flow{in: in, freed: make(chan struct{}, 1)}
+	return &assigned{in: in, freed: make(chan struct{}, 1)}
 }
 
-type flow struct {
+type assigned struct {
 	in    *instance
 	held  atomic.Int32
 	freed chan struct{}
 }
 
-func (f *flow) Room(ctx context.Context) (messages, bytes int, err error) {
+func (p *assigned) Room(ctx context.Context) (messages, bytes int, err error) {
 	for {
-		if room := f.in.room - int(f.held.Load()); room > 0 {
+		if room := p.in.room - int(p.held.Load()); room > 0 {
 			return room, 1 << 30, nil
 		}
 		select {
-		case <-f.freed:
+		case <-p.freed:
 		case <-ctx.Done():
 			return 0, 0, ctx.Err()
 		}
 	}
 }
 
-func (f *flow) Deliver(m consumer.Message, receipt consumer.Receipt) {
-	f.held.Add(1)
-	f.in.deliveries <- delivery{m, func() {
+func (p *assigned) Deliver(m consumer.Message, receipt consumer.Receipt) {
+	p.held.Add(1)
+	p.in.deliveries <- delivery{m, func() {
 		receipt.Ack()
-		f.held.Add(-1)
+		p.held.Add(-1)
 		select {
-		case f.freed <- struct{}{}:
+		case p.freed <- struct{}{}:
 		default:
 		}
 	}}
 }
 
-func (f *flow) Drain() { f.in.drains.Add(1) }
+func (p *assigned) Release() { p.in.releases.Add(1) }
+func (p *assigned) Drain()   { p.in.drains.Add(1) }
 
 type logBuffer struct {
 	mu   sync.Mutex
@@ -168,25 +193,26 @@ func (b *logBuffer) String() string {
 	return b.text.String()
 }
 
-// A line counts an instance's traffic, and can drop or hold up what it sends.
+// A line counts an instance's traffic, and can drop or refuse what it sends.
 type line struct {
 	dials, received atomic.Int64
 	silent          atomic.Bool
 	// expired is how many of the first connections fail when they are next used.
 	expired atomic.Int64
-	// gates has a lock for each kind of request. Each request shares it until it is answered.
-	gates [256]sync.RWMutex
+	refused [256]atomic.Bool // by the kind of request
 }
 
-// hold waits until no request of these kinds is under way, and keeps back later
-// ones until release is called or the test ends.
-func (l *line) hold(t *testing.T, keys ...kmsg.Key) (release func()) {
-	over, release := context.WithCancel(t.Context())
-	for _, key := range keys {
-		l.gates[key].Lock()
-		context.AfterFunc(over, l.gates[key].Unlock)
+// refuse breaks each connection that is used for these kinds of request, until allow is
+// called. No answer arrives to a request that is under way.
+func (l *line) refuse(keys ...kmsg.Key) (allow func()) {
+	set := func(refused bool) {
+		for _, key := range keys {
+			l.refused[key].Store(refused)
+		}
 	}
-	return release
+	set(true)
+	l.expire()
+	return func() { set(false) }
 }
 
 func (l *line) expire() { l.expired.Store(l.dials.Load()) }
@@ -206,44 +232,24 @@ type tapped struct {
 	net.Conn
 	line   *line
 	number int64
-	gate   *sync.RWMutex // of the request that is under way
 }
 
 func (c *tapped) Read(p []byte) (int, error) {
-	defer c.leaveGate()
 	n, err := c.Conn.Read(p)
+	if c.number <= c.line.expired.Load() {
+		return 0, os.NewSyscallError("read", syscall.ECONNRESET)
+	}
 	c.line.received.Add(int64(n))
 	return n, err
 }
 
 func (c *tapped) Write(p []byte) (int, error) {
-	if c.line.silent.Load() {
-		return len(p), nil
-	}
-	if c.number <= c.line.expired.Load() {
-		return 0, syscall.EPIPE
-	}
 	const atKey = 5 // its low byte
-	c.leaveGate()
-	c.gate = &c.line.gates[p[atKey]]
-	c.gate.RLock()
+	switch {
+	case c.line.silent.Load():
+		return len(p), nil
+	case c.number <= c.line.expired.Load(), c.line.refused[p[atKey]].Load():
+		return 0, os.NewSyscallError("write", syscall.EPIPE)
+	}
 	return c.Conn.Write(p)
 }
-
-func (c *tapped) Close() error {
-	c.leaveGate()
-	return c.Conn.Close()
-}
-
-func (c *tapped) leaveGate() {
-	if c.gate != nil {
-		c.gate.RUnlock()
-		c.gate = nil
-	}
-}
-
-func (*instance) Lost(int, error) {}
-func (*instance) StandBy(string)  {}
-func (*instance) Backlog(int64)   {}
-
-func (f *flow) Release() { f.Drain() }

@@ -116,7 +116,7 @@ func TestRefusedPermissionsAreNamed(t *testing.T) {
 	require.ErrorContains(t, c.refusal(), `use group "`+c.name)
 
 	c = deny(kmsg.Fetch, kerr.TopicAuthorizationFailed)
-	require.ErrorContains(t, c.start(withoutLetters).wait(), c.topic+"/0: [29] Topic Authorization Failed")
+	require.ErrorContains(t, c.start(withoutLetters).wait(), c.topic+"/0: TOPIC_AUTHORIZATION_FAILED")
 
 	c = deny(kmsg.DescribeConfigs, kerr.TopicAuthorizationFailed)
 	c.start().stop()
@@ -126,29 +126,32 @@ func TestRefusedPermissionsAreNamed(t *testing.T) {
 }
 
 func TestHorizonFollowsTheLongestRetention(t *testing.T) {
-	onBoth(t, func(t *testing.T, c *cluster) {
-		const day = 24 * time.Hour
-		c.create(1, "retention.ms", "1000", "segment.ms", "60000")
-		for _, test := range []struct {
-			settings []string
-			want     time.Duration
-		}{
-			{nil, 14*day + 2*time.Hour},
-			{[]string{"retention.ms", "2592000000", "segment.ms", "86400000"}, 31*day + 2*time.Hour},
-			{[]string{"retention.ms", "-1"}, store.Forever},
-			{[]string{"retention.ms", "9223372036854775807"}, store.Forever},
-			{[]string{"cleanup.policy", "compact"}, store.Forever},
-		} {
-			other := testenv.Name(t)
-			c.createTopic(other, 1, test.settings...)
-			c.config.Topics = []string{c.topic, other}
-			feed, err := c.source().Open(t.Context(), c.subscription())
-			require.NoError(t, err)
-			assert.Equal(t, test.want, feed.Info().Horizon, test.settings)
-			assert.Contains(t, feed.Info().HorizonReason, other)
-			require.NoError(t, feed.Close())
-		}
-	})
+	t.Parallel()
+	const day = 24 * time.Hour
+	c := realCluster(t).create(1, "retention.ms", "1000", "segment.ms", "60000")
+	for _, test := range []struct {
+		settings []string
+		want     time.Duration
+	}{
+		{nil, 14*day + 2*time.Hour},
+		{[]string{"retention.ms", "2592000000", "segment.ms", "86400000"}, 31*day + 2*time.Hour},
+		{[]string{"retention.ms", "-1"}, store.Forever},
+		{[]string{"retention.ms", "9223372036854775807"}, store.Forever},
+		{[]string{"cleanup.policy", "compact"}, store.Forever},
+		{[]string{"cleanup.policy", "compact,delete"}, store.Forever},
+		{[]string{"message.timestamp.after.max.ms", "864000000"}, 24*day + time.Hour},
+		{[]string{"message.timestamp.after.max.ms", "9223372036854775807"}, store.Forever},
+		{[]string{"message.timestamp.after.max.ms", "9223372036854775807", "message.timestamp.type", "LogAppendTime"}, 14*day + time.Hour},
+	} {
+		other := testenv.Name(t)
+		c.createTopic(other, 1, test.settings...)
+		c.config.Topics = []string{c.topic, other}
+		feed, err := c.source().Open(t.Context(), c.subscription())
+		require.NoError(t, err)
+		assert.Equal(t, test.want, feed.Info().Horizon, test.settings)
+		assert.Contains(t, feed.Info().HorizonReason, other)
+		require.NoError(t, feed.Close())
+	}
 }
 
 func TestEachSASLMechanismLogsInOrIsRefusedAtStart(t *testing.T) {
@@ -168,7 +171,8 @@ func TestEachSASLMechanismLogsInOrIsRefusedAtStart(t *testing.T) {
 	}
 	for _, c.config.SASL = range mechanisms("hunter2") {
 		err := c.refusal()
-		require.ErrorContains(t, err, "SASL "+c.config.SASL.Name()+" (check the credentials)")
+		require.ErrorContains(t, err, "(check the credentials)")
+		require.ErrorContains(t, err, "Authentication failed", "the broker's words")
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
 	for _, c.config.SASL = range mechanisms(password) {

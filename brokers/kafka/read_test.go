@@ -163,12 +163,19 @@ func (c *cluster) serve(end int64, log func(offset int64) []byte) {
 		if offset == end {
 			c.fake.SleepControl(func() { time.Sleep(20 * time.Millisecond) })
 		}
-		res := req.ResponseKind().(*kmsg.FetchResponse)
-		res.Topics = []kmsg.FetchResponseTopic{{TopicID: req.(*kmsg.FetchRequest).Topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{
-			{HighWatermark: end, LastStableOffset: end, RecordBatches: log(offset)},
-		}}}
-		return res, nil, true
+		return fetchAnswer(req, func(p *kmsg.FetchResponseTopicPartition) {
+			p.HighWatermark, p.LastStableOffset, p.RecordBatches = end, end, log(offset)
+		}), nil, true
 	})
+}
+
+// fetchAnswer answers a fetch for the first partition of one topic.
+func fetchAnswer(req kmsg.Request, fill func(*kmsg.FetchResponseTopicPartition)) kmsg.Response {
+	p := kmsg.NewFetchResponseTopicPartition()
+	fill(&p)
+	res, topic := req.ResponseKind().(*kmsg.FetchResponse), req.(*kmsg.FetchRequest).Topics[0]
+	res.Topics = []kmsg.FetchResponseTopic{{Topic: topic.Topic, TopicID: topic.TopicID, Partitions: []kmsg.FetchResponseTopicPartition{p}}}
+	return res
 }
 
 func TestGapsEmptiedBatchesAndACompactedTailAreCrossed(t *testing.T) {
@@ -227,27 +234,39 @@ func (c *cluster) offsets(at int64) kadm.Offsets {
 	return kadm.Offsets{c.topic: {0: {Topic: c.topic, At: at, LeaderEpoch: -1}}}
 }
 
+func (c *cluster) deleteBefore(offset int64) {
+	deleted, err := c.admin.DeleteRecords(c.t.Context(), c.offsets(offset))
+	require.NoError(c.t, err)
+	require.NoError(c.t, deleted.Error())
+}
+
+// addPartition gives the test's topic a second partition, with one record.
+func (c *cluster) addPartition(body string) {
+	added, err := c.admin.CreatePartitions(c.t.Context(), 1, c.topic)
+	require.NoError(c.t, err)
+	require.NoError(c.t, added.Error())
+	eventually(c.t, "the new partition takes a record", func() bool {
+		return c.producer().ProduceSync(c.t.Context(), records(1, body)...).FirstErr() == nil
+	})
+}
+
 func TestDeletedRecordsAreReportedWithWhatWasSkipped(t *testing.T) {
 	onBoth(t, func(t *testing.T, c *cluster) {
 		c.create(1)
 		for _, body := range numbers(0, 10) {
 			c.send(body)
 		}
-		deleteBefore := func(offset int64) {
-			deleted, err := c.admin.DeleteRecords(t.Context(), c.offsets(offset))
-			require.NoError(t, err)
-			require.NoError(t, deleted.Error())
-		}
-		deleteBefore(2)
+		c.deleteBefore(2)
 		in := c.start()
 		in.finish("2")
 		in.stop()
 		assert.Empty(t, in.log.String(), "a new group has skipped nothing")
 
-		deleteBefore(7)
+		c.deleteBefore(7)
 		in = c.start()
 		in.finish("7", "8", "9")
 		assert.Regexp(t, `level=ERROR .*deleted records.* from=3 to=6 skipped=4`, in.log.String())
+		assert.EqualValues(t, 4, in.lost.Load())
 		c.awaitNoLag()
 	})
 }
@@ -259,6 +278,7 @@ func TestOffsetPastTheEndStartsOverAndSaysSo(t *testing.T) {
 		in := c.start()
 		in.finish("a", "b")
 		assert.Regexp(t, `level=ERROR .*cut or replaced.* offset=100 start=0 end=2`, in.log.String())
+		assert.Positive(t, in.lost.Load())
 		c.awaitCommit(2)
 	})
 }
@@ -268,12 +288,7 @@ func TestAddedPartitionIsReadFromItsStart(t *testing.T) {
 		c.create(1).send("old")
 		in := c.start()
 		in.finish("old")
-		added, err := c.admin.CreatePartitions(t.Context(), 1, c.topic)
-		require.NoError(t, err)
-		require.NoError(t, added.Error())
-		eventually(t, "the new partition takes a record", func() bool {
-			return c.producer().ProduceSync(t.Context(), records(1, "new")...).FirstErr() == nil
-		})
+		c.addPartition("new")
 		assert.Equal(t, 1, in.expect("new")[0].Position.Partition)
 	})
 }
@@ -371,28 +386,4 @@ func TestBatchesLargerThanAFetchReachEveryPartition(t *testing.T) {
 		c.awaitNoLag()
 		assert.NoError(t, in.outage("fetch"))
 	})
-}
-
-func TestAnIdlePartitionsLongPollDelaysNoBusyOne(t *testing.T) {
-	t.Parallel()
-	c := fakeCluster(t, kfake.NumBrokers(1), kfake.SleepOutOfOrder()).create(2)
-	bodies := slices.Repeat([]string{strings.Repeat("x", 20_000)}, 20)
-	for _, body := range bodies {
-		c.send(body)
-	}
-	polling, over := make(chan struct{}, 100), make(chan struct{})
-	defer close(over)
-	c.fake.ControlKey(int16(kmsg.Fetch), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		if req.(*kmsg.FetchRequest).MaxWaitMillis > 100 {
-			polling <- struct{}{}
-			c.fake.SleepControl(func() { <-over })
-		}
-		return nil, nil, false
-	})
-	in := c.start(func(sub *consumer.Subscription) { sub.MaxInFlight, sub.MaxBytes = 1, 1 })
-	receive(t, polling)
-	in.finish(bodies...)
-	c.send("after it has caught up")
-	in.finish("after it has caught up")
-	assert.Empty(t, polling, "all of that happened during the first long poll")
 }

@@ -1,7 +1,6 @@
 package kafka_test
 
 import (
-	"net"
 	"slices"
 	"testing"
 
@@ -9,10 +8,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/semel-go/semel/brokers/kafka"
-	"github.com/semel-go/semel/brokers/kafka/internal/wire"
 	"github.com/semel-go/semel/consumer"
 )
 
@@ -79,9 +78,7 @@ func TestTrimSparesANewTopicThatAStaleBrokerHasNotHeardOf(t *testing.T) {
 		c.send("unread")
 	})
 
-	client := wire.NewClient(wire.Options{Seeds: c.config.Brokers, Dial: new(net.Dialer).DialContext})
-	defer client.Close()
-	err := client.Trim(t.Context(), wire.Partition{Topic: c.topic}, old, wire.Position{Offset: 1, Epoch: 1})
+	err := kafka.DeleteBefore(t.Context(), c.config, c.topic, leader, old, kgo.EpochOffset{Offset: 1, Epoch: 1})
 	assert.ErrorContains(t, err, "cut or replaced")
 	assert.Zero(t, c.fake.PartitionInfo(c.topic, 0).LogStartOffset)
 }
