@@ -1,11 +1,9 @@
 package open
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 
 	natsgo "github.com/nats-io/nats.go"
 
@@ -79,24 +77,6 @@ func broker(ctx context.Context, url string, options BrokerOptions) (*Source, er
 		return &Source{source: kafka.NewSource(config), Publisher: kafka.NewPublisher(config)}, nil
 	}
 	return nil, errors.New("unknown kind of broker: start the URL with kafka://, nats:// or tls://")
-}
-
-func kafkaConfig(a address, options BrokerOptions) (kafka.Config, error) {
-	config := kafka.Config{Topics: options.Topics}
-	options.Security.Mechanism = cmp.Or(options.Security.Mechanism, a.take("sasl"))
-	servers, security, err := a.cluster(options.Security)
-	if err != nil {
-		return config, err
-	}
-	for _, server := range servers {
-		security = security.withAccount(server.User)
-		config.Brokers = append(config.Brokers, net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "9092")))
-	}
-	if config.TLS, err = security.tlsConfig(); err != nil {
-		return config, err
-	}
-	config.SASL, err = security.saslMechanism()
-	return config, err
 }
 
 // DeadLetters is the broker's own, with a cure for Kafka, which makes its first connection here.

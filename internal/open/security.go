@@ -8,11 +8,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"strings"
-
-	"github.com/segmentio/kafka-go/sasl"
-	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/segmentio/kafka-go/sasl/scram"
 )
 
 // Security holds the TLS settings and credentials for Kafka or NATS. A field that is empty is
@@ -24,7 +19,7 @@ type Security struct {
 	KeyFile   string // key
 	User      string
 	Password  string
-	Mechanism string // sasl, for Kafka: plain (the default), scram-sha-256 or scram-sha-512
+	Mechanism string // sasl, for Kafka: plain (the default), scram-sha-256, scram-sha-512, oauthbearer or aws-msk-iam
 	CredsFile string // creds, for NATS
 }
 
@@ -78,23 +73,4 @@ func connectionCure(err error) string {
 		return "use a host name that the server's certificate has, and give its authority with --tls-ca or ?ca="
 	}
 	return "check that the server is running, its address, the credentials, and whether it wants TLS or a client certificate (--tls-cert or ?cert=)"
-}
-
-// saslMechanism returns nil when there are no credentials.
-func (s Security) saslMechanism() (sasl.Mechanism, error) {
-	if s.User == "" && s.Password == "" && s.Mechanism == "" {
-		return nil, nil
-	}
-	if s.User == "" || s.Password == "" {
-		return nil, errors.New("SASL needs both a user and a password")
-	}
-	switch strings.ToLower(s.Mechanism) {
-	case "", "plain":
-		return plain.Mechanism{Username: s.User, Password: s.Password}, nil
-	case "scram-sha-256":
-		return scram.Mechanism(scram.SHA256, s.User, s.Password)
-	case "scram-sha-512":
-		return scram.Mechanism(scram.SHA512, s.User, s.Password)
-	}
-	return nil, fmt.Errorf("unknown SASL mechanism %q: use plain, scram-sha-256 or scram-sha-512", s.Mechanism)
 }

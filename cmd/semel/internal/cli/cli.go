@@ -92,7 +92,7 @@ func (a *app) command(getenv func(string) string) *cobra.Command {
 	flags.StringVar(&a.security.KeyFile, "tls-key", "", "`FILE` of that certificate's key")
 	flags.StringVar(&a.security.User, "user", "", "the broker's user")
 	flags.StringVar(&a.security.Password, "password", "", "the broker's password; prefer SEMEL_PASSWORD, since others can see arguments")
-	flags.StringVar(&a.security.Mechanism, "sasl", "", "Kafka's `MECHANISM`: plain, scram-sha-256 or scram-sha-512")
+	flags.StringVar(&a.security.Mechanism, "sasl", "", "Kafka's `MECHANISM`: plain, scram-sha-256, scram-sha-512, oauthbearer or aws-msk-iam")
 	flags.StringVar(&a.security.CredsFile, "creds", "", "`FILE` of NATS credentials, or of an nkey's seed")
 
 	// The environment isn't used for defaults, which the help would print.
