@@ -38,7 +38,7 @@ func (c connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	plain := opened.(plainConn)
 	wrapped := &conn{
 		plainConn: plain, writeLock: c.writeLock, stmts: stmtCache{conn: plain, idle: map[string]plainStmt{}},
-		busyTimeout: setting{"busy_timeout", longestWait.Milliseconds()}, logPages: setting{"wal_autocheckpoint", shortLogPages},
+		busyTimeout: setting{"busy_timeout", longestWait.Milliseconds()},
 		synchronous: setting{"synchronous", synchronousFull},
 	}
 	wrapped.RegisterCommitHook(func() int32 {
@@ -72,8 +72,8 @@ type conn struct {
 	plainConn
 	writeLock *writeLock
 	// Of the program's statements, stmts has those that take arguments. A pragma may act as it is parsed.
-	stmts                              stmtCache
-	busyTimeout, logPages, synchronous setting
+	stmts                    stmtCache
+	busyTimeout, synchronous setting
 	// writing is the open write transaction, if any.
 	writing *writeTx
 	broken  bool
@@ -81,8 +81,7 @@ type conn struct {
 
 // A writeTx has the file's write lock from its start, so it never fails to upgrade to it.
 type writeTx struct {
-	conn       *conn
-	statements int
+	conn *conn
 	// defersForeignKeys is set by the one pragma that lasts for just a transaction.
 	defersForeignKeys bool
 	// guards counts the transactions and savepoints of ours that forbid a commit.
@@ -148,11 +147,6 @@ func (tx *writeTx) Commit() error {
 
 func (tx *writeTx) commit() error {
 	c := tx.conn
-	if tx.statements >= batchStatements {
-		if err := c.set(&c.logPages, longLogPages); err != nil {
-			return err
-		}
-	}
 	if err := c.execOften("commit"); resultCode(err) != sqlite3.SQLITE_BUSY {
 		return err
 	}

@@ -180,12 +180,3 @@ func TestCommitWaitsForTheReadersOfAnAttachedFile(t *testing.T) {
 	require.NoError(t, <-committed)
 	require.Equal(t, 2, selectOne[int](t, plain, "select a from t"))
 }
-
-func TestLogStaysShortUntilABatch(t *testing.T) {
-	t.Parallel()
-	db, pool := openOne(t, "select 1")
-	for _, step := range []struct{ keys, pages int }{{1, shortLogPages}, {batchStatements, longLogPages}, {1, longLogPages}} {
-		commitKeys(t, db, step.keys)
-		require.Equal(t, step.pages, selectOne[int](t, pool, "pragma wal_autocheckpoint"))
-	}
-}

@@ -10,12 +10,6 @@ const (
 	// longestWait is the longest that one of the program's own writes waits for the file.
 	longestWait = 30 * time.Second
 
-	// IDs are random, so each key of a batch dirties another page of the index, and a long log
-	// lets one checkpoint serve more of them. But a commit that extends the log's file takes
-	// longer to sync, so a connection keeps the short log until it writes a batch.
-	shortLogPages, longLogPages = 1000, 8000
-	batchStatements             = 16
-
 	// These are values of settings.
 	synchronousFull, unknown = 2, -1
 )
@@ -24,7 +18,9 @@ const (
 var pragmas = []string{
 	fmt.Sprintf("busy_timeout(%d)", longestWait.Milliseconds()),
 	"synchronous(full)", "fullfsync(1)", "foreign_keys(1)",
-	fmt.Sprintf("wal_autocheckpoint(%d)", shortLogPages), "cache_size(-16000)",
+	// IDs are random, so each key dirties another page of the index. With a long log, one
+	// checkpoint serves more of them.
+	"wal_autocheckpoint(8000)", "cache_size(-16000)",
 }
 
 // A setting is a pragma that a connection changes as it goes. It is parsed at each run,

@@ -18,7 +18,6 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []sqldriver.N
 // execLocked runs a statement that presumably writes.
 func (c *conn) execLocked(ctx context.Context, exec func() (sqldriver.Result, error)) (sqldriver.Result, error) {
 	if c.writing != nil {
-		c.writing.statements++
 		c.handOverTx(ctx)
 		return exec()
 	}
