@@ -80,9 +80,10 @@ func TestPlansMadeOnATinyTableReadOnlyTheirOwnRows(t *testing.T) {
 	require.Less(t, rowsRead(), 100)
 }
 
-func TestCommitOfAClaimTouchesNoIndex(t *testing.T) {
+func TestCommitOfAClaimTouchesNoIndexWhereItsPageHasRoom(t *testing.T) {
 	t.Parallel()
 	db := open(t, testenv.Postgres(t), Options{})
+	exec(t, db, "alter table semel_records set (fillfactor = 50)")
 	for _, keeps := range [][2]time.Duration{{24*time.Hour + time.Hour, 24 * time.Hour}, {store.Forever, store.Forever}} {
 		writes := newWrites(200, keeps[0])
 		land(t, db.driver.Swap, writes)

@@ -157,10 +157,15 @@ func start(ctx context.Context, config *pgxpool.Config, opts []Options, share fu
 
 	transactions := pgxDriver{driver: d, canBatch: canBatch(config.ConnConfig)}
 	db := &DB{TxStore: store.NewTx(store.New(d, options.Store), transactions), driver: d}
-	if !options.Inspect {
-		if err := db.Verify(ctx); err != nil {
-			return nil, errors.Join(err, db.Close())
-		}
+	if options.Inspect {
+		return db, nil
+	}
+	if err := db.Verify(ctx); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	if err := d.fillPages(ctx); err != nil {
+		db.Options().Logger.Info("semel: keys take twice the space that they need, until the table's owner runs this SQL",
+			"sql", d.table.fillPages(), "error", err)
 	}
 	return db, nil
 }

@@ -64,7 +64,24 @@ func MigrationSQL(opts ...Options) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return options.table().creationSQL(recordsFormat), nil
+	t := options.table()
+	return t.creationSQL(recordsFormat) + "\n" + t.fillPages() + ";\n", nil
+}
+
+// fillPages undoes the first migration's half-empty pages, which double the size of a key. It is
+// no migration, as released instances refuse a newer version.
+func (t table) fillPages() string { return "alter table " + t.String() + " set (fillfactor = 100)" }
+
+// fillPages is for new keys, and holds up no reads or writes. It leaves an operator's own choice.
+func (d *driver) fillPages(ctx context.Context) error {
+	const query = "select coalesce('fillfactor=50' = any (reloptions), false) from pg_class where oid = $1::regclass"
+	var halfEmpty bool
+	if err := d.private.QueryRow(ctx, query, d.table.String()).Scan(&halfEmpty); err != nil || !halfEmpty {
+		return err
+	}
+	// Autovacuum gives way after a second, and the lock keeps instances from altering it at once.
+	_, err := d.private.Exec(ctx, fmt.Sprintf("set local lock_timeout = '2s'; select pg_advisory_xact_lock(%d); %s", int64(migrationLock), d.table.fillPages()))
+	return err
 }
 
 func (t table) creationSQL(f sqlstore.Format) string {
