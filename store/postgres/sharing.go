@@ -29,14 +29,22 @@ type sharing struct {
 	refusal error
 }
 
+// limitSharedLockWait makes contention show quickly. Shared transactions take their locks in no
+// common order, and the server looks for a deadlock only after a second.
+const limitSharedLockWait = `select set_config('lock_timeout', '200', true)
+	where current_setting('lock_timeout')::interval not between '1 ms' and '200 ms'`
+
 // start comes before the first handler.
 func (s *sharing) start(ctx context.Context) {
 	if !s.asked || s.started {
 		return
 	}
 	s.started = true
-	var err error
-	if s.settings, err = s.driver.watchedSettings(ctx); err != nil {
+	err := s.session.run(ctx, call{sql: limitSharedLockWait})
+	if err == nil {
+		s.settings, err = s.driver.watchedSettings(ctx)
+	}
+	if err != nil {
 		s.refuse("its settings are unknown: %v", err)
 	} else if !s.readsSQL || s.settings.setByFunctions {
 		s.watch(ctx)

@@ -140,6 +140,15 @@ func TestAChangeAmongHandlersSideBySideIsNamed(t *testing.T) {
 	}
 }
 
+func TestASharedTransactionGivesUpOnALockAsContention(t *testing.T) {
+	t.Parallel()
+	d := pgxDriver{driver: open(t, testenv.Postgres(t), Options{}).driver}
+	const lock = "select pg_advisory_xact_lock(1)"
+	require.NoError(t, execOn(t.Context(), shared(t, d).Handle(), lock))
+	err := execOn(t.Context(), shared(t, d).Handle(), lock)
+	require.True(t, d.Contended(err), "%v", err)
+}
+
 func TestOurStatementsDoNotRunUnderAHandlersSettings(t *testing.T) {
 	t.Parallel()
 	eachRoute(t, func(t *testing.T, url string) {

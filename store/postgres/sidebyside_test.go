@@ -32,15 +32,20 @@ func sideBySide(tx pgx.Tx) bool {
 func countSideBySide(t *testing.T, db *DB, config consumer.Config, handler txHandler) int {
 	t.Helper()
 	var grouped, runs atomic.Int32
+	var contended atomic.Bool // as a stalled machine can make them
 	config.Batch = 256
 	consume(t, payments(manyMessages, manyLanes), config, consumer.Tx(db, func(ctx context.Context, tx pgx.Tx, m *consumer.Message) error {
 		if runs.Add(1); sideBySide(tx) {
 			grouped.Add(1)
 		}
-		return handler(ctx, tx, m)
+		err := handler(ctx, tx, m)
+		contended.CompareAndSwap(false, db.driver.Contended(err))
+		return err
 	}))
 	requireLedger(t, db, manyMessages, manyLanes)
-	require.EqualValues(t, manyMessages, runs.Load())
+	if !contended.Load() {
+		require.EqualValues(t, manyMessages, runs.Load())
+	}
 	return int(grouped.Load())
 }
 
