@@ -8,8 +8,15 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-// A Source connects [Run] to a broker. Packages brokers/kafka and brokers/nats
-// have one each, and brokers/brokertest holds the contract for another.
+// A Source connects [Run] to a broker. It fetches and acknowledges, and the engine does the
+// rest, retries included. Packages brokers/kafka and brokers/nats have one each. To write
+// another, start from examples/queuesource and pass brokers/brokertest. Package
+// brokers/letter encodes dead letters and replays, and brokers/offsets tracks what a broker
+// with offsets may commit.
+//
+// For the semel command and [Config.Park], a Source also has the method
+//
+//	DeadLetters(ctx context.Context, name string) (DeadLetters, error)
 type Source interface {
 	// Open checks the broker and creates what the subscription needs. It takes no
 	// message. Its error names the cause and the cure, and holds no password.
@@ -23,12 +30,12 @@ type Subscription struct {
 	// Lease is how soon the broker should give up on an instance that has died,
 	// within what the broker allows.
 	Lease time.Duration
-	// DrainTimeout is the longest that [Partition.Drain] takes.
+	// DrainTimeout is about the longest that [Partition.Drain] takes.
 	DrainTimeout time.Duration
 	// MaxInFlight and MaxBytes bound what one instance holds.
 	MaxInFlight, MaxBytes int
-	// DeadLetters asks for the dead letters and their replay topic to be set up,
-	// and for the latter to be read. It is false when letters go elsewhere.
+	// DeadLetters asks the Feed to set up a place for its Put, and to deliver the
+	// letters that an operator replays. It is false when letters go elsewhere.
 	DeadLetters bool
 	// OrderBy is [Config.OrderBy] if that asks for an order. It is nil for the
 	// broker's default, and for [Unordered]. Call it through [Selector.Select].
@@ -50,6 +57,10 @@ type Feed interface {
 	// partitions, flushes their acknowledgements, gives back what is left and
 	// returns nil. It rides out outages and reports them to in. On a failure that
 	// no retry can mend, it stops in the same way and returns the cause.
+	//
+	// A message that fails is retried in the engine, and may be held for hours. The Feed
+	// keeps the broker from delivering it again meanwhile, as by extending a visibility
+	// timeout, until it is acknowledged or its partition has ended.
 	Run(ctx context.Context, in Intake) error
 
 	// Sink stores dead letters on the broker. It is called concurrently, also
@@ -62,18 +73,19 @@ type Feed interface {
 
 // FeedInfo describes a [Feed].
 type FeedInfo struct {
-	// System names the broker: "kafka" or "nats".
+	// System names the kind of broker in logs and traces, such as "kafka".
 	System string
 	// Horizon is the longest time after which the broker could deliver a message
 	// again, or store.Forever.
 	Horizon time.Duration
 	// HorizonReason names the setting that Horizon follows, for the start-up log.
 	HorizonReason string
-	// OrderBy gives the ordering key when [Config.OrderBy] doesn't.
+	// OrderBy gives the ordering key when [Config.OrderBy] doesn't. Nil asks for no order.
 	OrderBy Selector
 }
 
-// An Intake is the engine as a [Feed] sees it. It is safe for concurrent use.
+// An Intake is the engine as a [Feed] sees it. It is safe for concurrent use. A Feed calls
+// Lost, StandBy and Backlog only if its broker has such things to tell.
 type Intake interface {
 	// Assign starts a flow of messages that has its own back-pressure and can be
 	// taken away by itself: a Kafka partition, or a JetStream consumer.
@@ -97,24 +109,28 @@ type Intake interface {
 type Partition interface {
 	// Room waits until the partition may take more, and says how many messages
 	// and bytes, at least one of each. The last message may cross the byte count.
-	// It reserves nothing, and fails only when ctx ends or the partition drains.
+	// It reserves nothing, and fails only when ctx or the partition ends.
 	Room(ctx context.Context) (messages, bytes int, err error)
 
 	// Deliver hands over a message without blocking. One goroutine calls it, in
 	// the broker's order. The engine doesn't change the slices in m, and keeps them.
+	//
+	// The message needs a Topic, and a Position with a Stream and either an Offset or an ID.
+	// That must differ for each message, and be the same each time one is delivered: not a
+	// receipt handle, or the time of receipt. Run ends if it finds otherwise.
 	Deliver(m Message, receipt Receipt)
 
-	// Release ends the flow, so that another instance can take it over at once. It
-	// drops the messages that haven't started, and waits a quarter of a second at most
-	// for the running ones. Those then finish by themselves, and their keys keep the
-	// next owner in order. That needs [Subscription.SharedKeys].
-	Release()
-
-	// Drain is Release that waits for the running messages. It cancels none, except at
-	// the deadline of a shutdown. What is unacknowledged when either returns is the
-	// Feed's to give back. A Feed ends each partition with one or both of them, and
-	// may end several concurrently.
+	// Drain ends the flow. It drops the messages that haven't started, and waits for the
+	// running ones. It cancels none, except at the deadline of a shutdown. What is
+	// unacknowledged when it returns is the Feed's to give back. A Feed may end several
+	// partitions concurrently.
 	Drain()
+
+	// Release is a quicker Drain, for a Feed that hands the flow to another instance. It
+	// waits a quarter of a second at most. Running messages then finish by themselves, and
+	// their keys keep the next owner in order, which needs [Subscription.SharedKeys]. Drain
+	// may follow, to wait for them after all.
+	Release()
 }
 
 // A Receipt settles one delivered message with its broker.
