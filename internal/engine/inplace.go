@@ -24,7 +24,7 @@ func (e *Engine) RetryInPlace(j *Job, claim *keys.Claim, step func(attempt int) 
 		wait, waitGiven := retry.Wait(err)
 		// The step may have held up renewals. One that gets through also shows that the store takes writes.
 		kind := attempt.Outage
-		if e.Store.Extend(e.Working, claim) == nil {
+		if renewal := e.Store.Extend(e.Working, claim); renewal == nil || errors.Is(renewal, keys.ErrLeaseLost) {
 			kind = attempt.Blame(e.Working, e.Store, &f, &j.excuses)
 		}
 		if kind == attempt.Failed {
