@@ -196,6 +196,27 @@ func TestOrderHoldsWhenDeliveriesAreLostInTransit(t *testing.T) {
 	}
 }
 
+func TestAnOwnerThatWaitsLongForAckWaitSaysSo(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, testenv.StartNATS(t))
+	b.createDurable(t, jetstream.ConsumerConfig{AckWait: time.Hour})
+	b.pay(2)
+	earlier, err := b.stream.Consumer(t.Context(), "billing")
+	require.NoError(t, err)
+	held, err := earlier.Next()
+	require.NoError(t, err)
+
+	b.config.Lease = time.Second
+	b.start(b.source(t), succeed)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		assert.ErrorContains(c, b.config.Health.Err(), "waits for 1 unacknowledged")
+	}, patience, poll)
+	require.Empty(t, b.await(0))
+	require.NoError(t, held.Nak())
+	b.requireOrder()
+	require.Eventually(t, func() bool { return b.config.Health.Err() == nil }, patience, poll)
+}
+
 func TestASlowHandlerHoldsUpOnlyItsLaneWhenItsOwnerStops(t *testing.T) {
 	t.Parallel()
 	b := newBank(t, testenv.StartNATS(t))

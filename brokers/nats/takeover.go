@@ -72,7 +72,12 @@ func (r *reader) takeOver(ctx context.Context, p *puller, start *jetstream.Consu
 		if pause.For(ctx, retryEvery); !info.Paused {
 			waited += retryEvery
 		}
+		if waited > lease {
+			r.feed.intake.Outage(r.part, fmt.Errorf("nats: to keep order, %v waits for %d unacknowledged messages, which come again after its AckWait of %v",
+				r.durable, info.NumAckPending-len(held), ackWait))
+		}
 	}
+	r.feed.intake.Outage(r.part, nil)
 	slices.SortFunc(held, func(a, b fetched) int { return cmp.Compare(a.sequence, b.sequence) })
 	return held, nil
 }

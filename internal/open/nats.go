@@ -56,7 +56,8 @@ func natsCure(err error) string {
 func natsOptions(a address, s Security) (nats.Options, error) {
 	options := nats.GetDefaultOptions()
 	options.Name, options.MaxReconnect, options.ReconnectWait = "semel", -1, 500*time.Millisecond
-	options.Timeout = 10 * time.Second
+	// A write to a server that hangs blocks the whole connection, and by default for a minute.
+	options.Timeout, options.FlusherTimeout, options.ReconnectOnFlusherError = 10*time.Second, 10*time.Second, true
 
 	s.CredsFile = cmp.Or(s.CredsFile, a.take("creds"))
 	servers, s, err := a.cluster(s)
