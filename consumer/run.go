@@ -111,5 +111,8 @@ func consume(ctx context.Context, cfg Config, source Source, feed Feed, handler,
 	var background sync.WaitGroup
 	defer background.Wait()
 	background.Go(func() { obey(e, asked) })
+	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopReporting()
+	background.Go(func() { in.report(reporting) })
 	return e.Run(func(ctx context.Context) error { return in.runWithLanes(ctx, feed) })
 }

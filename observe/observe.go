@@ -76,6 +76,15 @@ const (
 	OutboxRefused
 	// OutboxSent is Count events that a broker has acknowledged.
 	OutboxSent
+	// Lag changes the number of messages that are not finished, at the broker or held, by Count. The
+	// oldest of those held was fetched Duration ago. A consumer sends this and the next three every few seconds.
+	Lag
+	// LanesRetrying changes the number of lanes whose first message will be tried again by Count.
+	LanesRetrying
+	// LanesParked is the Count of the consumer's lanes that a dead letter has closed, over all its instances.
+	LanesParked
+	// PausedByOperator changes the number of runs that an operator has paused by Count.
+	PausedByOperator
 )
 
 // Outcome is what became of one try at a message.

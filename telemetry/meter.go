@@ -73,7 +73,7 @@ func newMeter(api metric.Meter) (*meter, error) {
 			o.Observe(time.Duration(m.purgeLag.Load()).Seconds())
 			return nil
 		})))
-	return m, errors.Join(append(errs, m.outboxes.register(api))...)
+	return m, errors.Join(append(errs, m.outboxes.register(api), m.registerProgress(api))...)
 }
 
 func (m *meter) observe(e *observe.Event) {
@@ -102,6 +102,8 @@ func (m *meter) observe(e *observe.Event) {
 		m.storeSize.Record(ctx, float64(e.Count))
 	case observe.OutboxBacklog, observe.OutboxRefused, observe.OutboxSent:
 		m.outboxes.observe(e)
+	case observe.Lag, observe.LanesRetrying, observe.LanesParked, observe.PausedByOperator:
+		m.consumers.get(e.Consumer).progress.observe(e)
 	case observe.LeaseLost:
 		m.leasesLost.Add(1)
 	case observe.Purge:

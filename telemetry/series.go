@@ -35,6 +35,7 @@ type series struct {
 	byResult byResult
 
 	inFlight, outages, lost atomic.Int64
+	progress                progress
 	messages                [observe.KeyReplay + 1][observe.Parked + 1]atomic.Int64
 }
 

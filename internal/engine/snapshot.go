@@ -1,6 +1,10 @@
 package engine
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // A Snapshot is what an engine holds at one moment.
 type Snapshot struct {
@@ -15,6 +19,8 @@ type Snapshot struct {
 	Paused string
 	// Oldest is the unfinished message that arrived first, or nil.
 	Oldest *Unfinished
+	// Failing has the heads of the retrying lanes that arrived first, in that order.
+	Failing []Unfinished
 }
 
 // Unfinished describes a message that the engine holds.
@@ -22,6 +28,8 @@ type Unfinished struct {
 	// Message may be with a worker, so only read what it had on arrival.
 	Message Message
 	Arrived time.Time
+	// Lane is its ordering key.
+	Lane string
 	// Behind counts the messages that wait behind it in its lane.
 	Behind int
 	Setback
@@ -34,8 +42,8 @@ type Setback struct {
 	Err error
 }
 
-// Snapshot looks at every lane, so call it every few seconds at most.
-func (e *Engine) Snapshot() Snapshot {
+// Snapshot looks at every lane, so call it every few seconds at most. It describes up to maxFailing failing messages.
+func (e *Engine) Snapshot(maxFailing int) Snapshot {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := Snapshot{Held: e.intake.held.messages, Finished: e.finished.Load(), Letters: e.letters.Load(), Paused: e.gate.paused}
@@ -43,12 +51,17 @@ func (e *Engine) Snapshot() Snapshot {
 		s.ClosedLanes = e.ClosedLanes()
 	}
 	var oldest *lane
+	var failing []*lane
 	look := func(l *lane) {
-		if l.jobs[0].setback.Err != nil {
-			s.Retrying++
-		}
-		if oldest == nil || l.jobs[0].arrival < oldest.jobs[0].arrival {
+		if oldest == nil || byArrival(l, oldest) < 0 {
 			oldest = l
+		}
+		if l.jobs[0].setback.Err == nil {
+			return
+		}
+		s.Retrying++
+		if place, _ := slices.BinarySearchFunc(failing, l, byArrival); place < maxFailing {
+			failing = slices.Insert(failing, place, l)[:min(len(failing)+1, maxFailing)]
 		}
 	}
 	for _, l := range e.lanes {
@@ -58,10 +71,19 @@ func (e *Engine) Snapshot() Snapshot {
 		look(l)
 	}
 	if oldest != nil {
-		j := oldest.jobs[0]
-		s.Oldest = &Unfinished{Message: j.Message, Arrived: j.arrived, Behind: len(oldest.jobs) - 1, Setback: j.setback}
+		s.Oldest = new(oldest.describeHead())
+	}
+	for _, l := range failing {
+		s.Failing = append(s.Failing, l.describeHead())
 	}
 	return s
+}
+
+func byArrival(a, b *lane) int { return cmp.Compare(a.jobs[0].arrival, b.jobs[0].arrival) }
+
+func (l *lane) describeHead() Unfinished {
+	j := l.jobs[0]
+	return Unfinished{Message: j.Message, Arrived: j.arrived, Lane: l.key, Behind: len(l.jobs) - 1, Setback: j.setback}
 }
 
 // PausedFor returns the operator's reason for a pause, or "".

@@ -85,6 +85,9 @@ func New(d driver.Driver, options Options) *Store {
 // Options returns the store's options, with the defaults filled in.
 func (s *Store) Options() Options { return s.options }
 
+// Instance returns the host and the process ID, as claims name their holder.
+func (s *Store) Instance() string { return string(s.instance) }
+
 // Shared reports whether processes on other hosts can see the same records.
 func (s *Store) Shared() bool {
 	_, onThisHost := s.driver.(driver.HostDriver)

@@ -34,8 +34,13 @@ func (n Note) scope() store.Scope { return store.Scope{Name: n.Consumer, Topic: 
 
 // Read returns the value, which is empty if there is none.
 func (n Note) Read(ctx context.Context) ([]byte, error) {
-	record, err := n.Store.Find(ctx, n.scope().ID("note:"+n.Key))
+	record, err := n.Record(ctx)
 	return record.Result, err
+}
+
+// Record returns the note's record, whose Result is the value and whose Age is the time since it changed.
+func (n Note) Record(ctx context.Context) (store.Record, error) {
+	return n.Store.Find(ctx, n.scope().ID("note:"+n.Key))
 }
 
 // Update replaces the value by what change makes of it, with a compare-and-swap. It calls
