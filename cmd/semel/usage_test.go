@@ -19,7 +19,7 @@ func TestWrongUseFailsWithItsCure(t *testing.T) {
 		"dlq":                                "needs a verb",
 		"dlq lsit":                           "unknown command",
 		"explain":                            "give one key",
-		"explain k":                          "--name",
+		"explain k --broker nats://unused":   "--name",
 		"explain k --name n":                 "--store",
 		"explain k --name n --store memory:": "inside its consumer's process",
 		"dlq list --name n":                  "--broker",

@@ -11,6 +11,7 @@ import (
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/brokers/nats"
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/ops"
 	"github.com/semel-go/semel/outbox"
 	"github.com/semel-go/semel/store"
 )
@@ -86,6 +87,14 @@ func (s *Source) DeadLetters(ctx context.Context, name string) (consumer.DeadLet
 		return nil, fmt.Errorf("%w: %s", err, connectionCure(err))
 	}
 	return letters, err
+}
+
+// MessageAt reads the message at a position. It returns nil if there is none.
+func (s *Source) MessageAt(ctx context.Context, position consumer.Position) (*consumer.Message, error) {
+	if reader, ok := s.source.(ops.MessageReader); ok {
+		return reader.MessageAt(ctx, position)
+	}
+	return nil, nil
 }
 
 // Close closes the connection, if the source has one of its own.

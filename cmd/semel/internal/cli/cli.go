@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/time/rate"
 
-	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/ops"
 	"github.com/semel-go/semel/internal/redact"
 	"github.com/semel-go/semel/internal/text"
 )
@@ -70,8 +70,8 @@ type app struct {
 func (a *app) command(getenv func(string) string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "semel",
-		Short: "Look into semel's records and dead letters",
-		Long: "Look into semel's records and dead letters.\n\n" +
+		Short: "Look into semel's consumers, records and dead letters",
+		Long: "Look into semel's consumers, records and dead letters.\n\n" +
 			"Each flag below can also be set in the environment: --store is SEMEL_STORE, --tls-ca is SEMEL_TLS_CA.",
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -108,7 +108,8 @@ func (a *app) command(getenv func(string) string) *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.explainCommand(), a.statusCommand(), a.dlqCommand(), a.forgetCommand(),
+	root.AddCommand(a.explainCommand(), a.statusCommand(), a.listCommand(), a.uiCommand(), a.pauseCommand(), a.resumeCommand(),
+		a.dlqCommand(), a.forgetCommand(),
 		a.markCommand(), a.migrateCommand(), a.purgeCommand(), a.checkCommand(), a.outboxCommand(), a.relayCommand())
 	return root
 }
@@ -165,44 +166,26 @@ func (a *app) withStore(ctx context.Context, options open.StoreOptions, use func
 // existing opens a store as it is, and creates nothing.
 var existing = open.StoreOptions{Inspect: true}
 
-func (a *app) withBroker(ctx context.Context, topics []string, use func(*open.Source) error) error {
+func (a *app) openBroker(ctx context.Context, topics []string) (source *open.Source, err error) {
 	if a.brokerURL == "" {
-		return errNoBroker
+		return nil, errNoBroker
 	}
-	var source *open.Source
-	err := a.connect(ctx, func() (err error) {
+	err = a.connect(ctx, func() (err error) {
 		source, err = open.Broker(ctx, a.brokerURL, open.BrokerOptions{Topics: topics, Security: a.security})
 		return err
 	})
+	return source, err
+}
+
+func (a *app) withBroker(ctx context.Context, topics []string, use func(*open.Source) error) error {
+	source, err := a.openBroker(ctx, topics)
 	if err != nil {
 		return err
 	}
 	return errors.Join(use(source), source.Close())
 }
 
-func (a *app) withDeadLetters(ctx context.Context, use func(consumer.DeadLetters) error) error {
-	if a.name == "" {
-		return errNoName
-	}
-	return a.withBroker(ctx, nil, func(source *open.Source) error {
-		var letters consumer.DeadLetters
-		err := a.connect(ctx, func() (err error) {
-			letters, err = source.DeadLetters(ctx, a.name)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		return errors.Join(use(retryingLetters{letters, a}), letters.Close())
-	})
-}
-
-// suggest returns a command for the same consumer. It leaves out the URLs, which
-// may hold passwords.
+// suggest returns a command for the same consumer.
 func (a *app) suggest(verb string, args ...string) string {
-	words := []string{"semel", verb, "--name", text.Shell(cmp.Or(a.name, "NAME"))}
-	for _, arg := range args {
-		words = append(words, text.Shell(arg))
-	}
-	return strings.Join(words, " ")
+	return ops.Command(cmp.Or(a.name, "NAME"), verb, args...)
 }

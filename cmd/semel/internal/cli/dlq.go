@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/ops"
 	"github.com/semel-go/semel/internal/text"
 )
 
@@ -19,51 +23,67 @@ func (a *app) dlqCommand() *cobra.Command {
 		},
 	}
 	var (
-		s           selection
-		dryRun, yes bool
-		how         replayOptions
+		s      selection
+		action ops.Action
+		yes    bool
 	)
-	verb := func(use, short string, explicit bool, run func(context.Context, consumer.DeadLetters) error) *cobra.Command {
+	verb := func(use, short string, explicit bool, run func(context.Context) error) *cobra.Command {
 		cmd := &cobra.Command{Use: use + " [ID...]", Short: short, RunE: func(cmd *cobra.Command, ids []string) error {
 			if err := s.complete(cmd, ids, explicit); err != nil {
 				return err
 			}
-			if err := how.check(cmd.Flags(), &s); err != nil {
+			action.Selection = s.Selection
+			switch err := checkAction(cmd.Flags(), &action); {
+			case err != nil:
 				return err
+			case a.name == "":
+				return errNoName
+			case a.brokerURL == "":
+				return errNoBroker
 			}
-			return a.withDeadLetters(cmd.Context(), func(letters consumer.DeadLetters) error { return run(cmd.Context(), letters) })
+			return run(cmd.Context())
 		}}
 		s.addFlags(cmd.Flags())
 		dlq.AddCommand(cmd)
 		return cmd
 	}
 
-	verb("list", "Print a line for each letter that is waiting", false, func(ctx context.Context, letters consumer.DeadLetters) error {
-		return a.printLetters(ctx, letters, &s, func(l *consumer.Letter) { a.result(summarize(l), func() { a.letterRow(l) }) })
+	verb("list", "Print a line for each letter that is waiting", false, func(ctx context.Context) error {
+		return a.printLetters(ctx, s.Selection, func(l *consumer.Letter) { a.result(summarize(l), func() { a.letterRow(l) }) })
 	})
-	verb("show", "Print letters in full, with headers and body", true, func(ctx context.Context, letters consumer.DeadLetters) error {
-		return a.printLetters(ctx, letters, &s, a.showLetter)
+	verb("show", "Print letters in full, with headers and body", true, func(ctx context.Context) error {
+		return a.printLetters(ctx, s.Selection, a.showLetter)
 	})
-	replay := verb("replay", "Send letters back to their consumer", true, func(ctx context.Context, letters consumer.DeadLetters) error {
-		return a.replay(ctx, letters, &s, how, dryRun)
-	})
-	discard := verb("discard", "Remove letters for good", true, func(ctx context.Context, letters consumer.DeadLetters) error {
-		return a.discard(ctx, letters, &s, yes, dryRun)
-	})
+	replay := verb("replay", "Send letters back to their consumer", true, func(ctx context.Context) error { return a.replay(ctx, action) })
+	discard := verb("discard", "Remove letters for good", true, func(ctx context.Context) error { return a.discard(ctx, action, yes) })
 	for _, cmd := range []*cobra.Command{replay, discard} {
-		cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the letters, and change nothing")
+		cmd.Flags().BoolVar(&action.DryRun, "dry-run", false, "list the letters, and change nothing")
 		cmd.Flags().BoolVarP(&yes, "yes", "y", false, "confirm discarding more than one letter; a replay needs none")
 	}
-	how.addFlags(replay.Flags())
+	replay.Flags().StringVar(&action.NewKey, "new-key", "", "run one letter as new work under this `KEY`, as a mismatch needs")
+	replay.Flags().Float64Var(&action.Rate, "rate", 0, "send at most `N` letters a second")
+	replay.Flags().IntVar(&action.Limit, "limit", 0, "send only the first `N` of the selected letters")
 	return dlq
 }
 
-func (a *app) printLetters(ctx context.Context, letters consumer.DeadLetters, s *selection, show func(*consumer.Letter)) error {
+func checkAction(flags *pflag.FlagSet, action *ops.Action) error {
+	switch {
+	case flags.Changed("new-key") && (action.NewKey == "" || len(action.IDs) != 1):
+		return errors.New("--new-key needs a key, and the ID of one letter")
+	case flags.Changed("rate") && (!(action.Rate > 0) || math.IsInf(action.Rate, 0)):
+		return fmt.Errorf("--rate is %v: give the letters a second, such as 50 or 0.5", action.Rate)
+	case flags.Changed("limit") && action.Limit < 1:
+		return fmt.Errorf("--limit is %d: give 1 or more", action.Limit)
+	}
+	return nil
+}
+
+func (a *app) printLetters(ctx context.Context, s ops.Selection, show func(*consumer.Letter)) error {
 	none := true
-	err := a.each(ctx, letters, s, func(l *consumer.Letter) error {
+	err := a.system(nil).EachLetter(ctx, a.name, s, func(l *consumer.Letter) error {
 		none = false
 		show(l)
-		return nil
+		return a.err
 	})
 	if none && err == nil && !a.json {
 		a.note("no such dead letters are waiting")
@@ -71,83 +91,70 @@ func (a *app) printLetters(ctx context.Context, letters consumer.DeadLetters, s 
 	return err
 }
 
-func (a *app) discard(ctx context.Context, letters consumer.DeadLetters, s *selection, yes, dryRun bool) error {
-	b := batch{app: a, apply: letters.Discard, verb: "discard", past: "discarded", dryRun: dryRun}
-	if yes || dryRun {
-		return b.finish(ctx, a.each(ctx, letters, s, func(l *consumer.Letter) error { return b.add(ctx, l) }))
+func (a *app) replay(ctx context.Context, action ops.Action) error {
+	outcome, err := a.act(ctx, a.system(nil).Replay, action, "replay", "replayed")
+	if outcome.Lanes > 0 && !action.DryRun && !ops.Failed(err) {
+		a.note("asked for the release of %s: the consumer runs a lane's letters in order, at its own pace, and removes each once it has run",
+			text.Plural(outcome.Lanes, "closed lane"))
 	}
-	selected := 0
-	err := a.each(ctx, letters, s, func(l *consumer.Letter) error {
-		selected++
-		b.letters = []*consumer.Letter{l}
-		return nil
-	})
-	if selected > 1 {
-		return errors.Join(err, fmt.Errorf("this would remove %d dead letters for good: look with --dry-run, and confirm with --yes", selected))
+	if outcome.Mismatches == 0 {
+		return err
 	}
-	return b.finish(ctx, err)
-}
-
-// maxHeldBytes bounds the letters that a batch holds. Large batches pay, since removing
-// one costs JetStream a pass over all that is left.
-const maxHeldBytes = 16 << 20
-
-// sizeOf is about the memory that a letter takes.
-func sizeOf(l *consumer.Letter) int {
-	const emptyLetterBytes = 512
-	return emptyLetterBytes + len(l.Error) + len(l.Message.Key) + l.Message.Size()
-}
-
-// A batch gathers letters for Replay or Discard, within a bound on memory.
-type batch struct {
-	*app
-	apply      func(context.Context, []*consumer.Letter) error
-	verb, past string
-	dryRun     bool
-
-	letters     []*consumer.Letter
-	bytes, done int
-}
-
-func (b *batch) add(ctx context.Context, l *consumer.Letter) error {
-	b.letters = append(b.letters, l)
-	if b.bytes += sizeOf(l); b.bytes < maxHeldBytes {
-		return nil
+	left := fmt.Errorf("left %s whose key was done with another payload (mismatch); to run one as new work: %s",
+		text.Plural(outcome.Mismatches, "letter"), a.suggest("dlq replay", "ID", "--new-key", "KEY"))
+	// Only those who asked for a mismatch by name have not got what they asked for.
+	if len(action.IDs) > 0 || action.Key != "" || slices.Contains(action.Reasons, consumer.ReasonMismatch) {
+		return errors.Join(err, left)
 	}
-	return b.send(ctx)
+	a.note("%v", left)
+	return err
 }
 
-func (b *batch) send(ctx context.Context) error {
-	action := "would " + b.verb
-	if !b.dryRun && len(b.letters) > 0 {
-		if err := b.apply(ctx, b.letters); err != nil {
-			return fmt.Errorf("%w\nit is safe to run this again", err)
+func (a *app) discard(ctx context.Context, action ops.Action, yes bool) (err error) {
+	system := a.system(nil)
+	if !yes && !action.DryRun && len(action.IDs) != 1 {
+		selected, only := 0, ""
+		err = system.EachLetter(ctx, a.name, action.Selection, func(l *consumer.Letter) error {
+			selected, only = selected+1, l.ID
+			return nil
+		})
+		switch {
+		case selected > 1:
+			return errors.Join(err, fmt.Errorf("this would remove %d dead letters for good: look with --dry-run, and confirm with --yes", selected))
+		case ops.Failed(err):
+			return err
+		case selected == 0:
+			if !a.json {
+				a.line("discarded 0 dead letters")
+			}
+			return err
 		}
-		action = b.past
+		action.IDs = []string{only}
 	}
-	if b.json || b.dryRun {
-		for _, l := range b.letters {
-			summary := summarize(l)
-			summary.Action = action
-			b.result(summary, func() { b.letterRow(l) })
-		}
-	}
-	b.letters, b.bytes, b.done = nil, 0, b.done+len(b.letters)
-	return b.flush()
+	_, discardErr := a.act(ctx, system.Discard, action, "discard", "discarded")
+	return errors.Join(err, discardErr)
 }
 
-// finish sends the rest, unless listing failed outright, and says what was done.
-func (b *batch) finish(ctx context.Context, listErr error) error {
-	var err error
-	if !isFatal(listErr) {
-		err = b.send(ctx)
+// act carries an action out, and says what was done.
+func (a *app) act(
+	ctx context.Context, do func(context.Context, string, ops.Action) (ops.Outcome, error), action ops.Action, verb, past string,
+) (ops.Outcome, error) {
+	if action.DryRun {
+		past = "would " + verb
 	}
-	switch count := text.Plural(b.done, "dead letter"); {
-	case b.json:
-	case b.dryRun:
-		b.line("would %s %s", b.verb, count)
-	default:
-		b.line("%s %s", b.past, count)
+	if a.json || action.DryRun {
+		action.Progress = func(letters []*consumer.Letter) error {
+			for _, l := range letters {
+				summary := summarize(l)
+				summary.Action = past
+				a.result(summary, func() { a.letterRow(l) })
+			}
+			return a.flush()
+		}
 	}
-	return errors.Join(listErr, err)
+	outcome, err := do(ctx, a.name, action)
+	if !a.json && (outcome.Done > 0 || !ops.Failed(err)) {
+		a.line("%s %s", past, text.Plural(outcome.Done, "dead letter"))
+	}
+	return outcome, err
 }

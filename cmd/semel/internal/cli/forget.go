@@ -8,15 +8,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel-go/semel/internal/open"
+	"github.com/semel-go/semel/internal/ops"
 	"github.com/semel-go/semel/store"
 )
 
 type forgotten struct {
-	Key    string `json:"key"`
-	Topic  string `json:"topic"`
-	Tenant string `json:"tenant,omitempty"`
-	Record string `json:"record"`
-	Was    state  `json:"was"`
+	Key    string    `json:"key"`
+	Topic  string    `json:"topic"`
+	Tenant string    `json:"tenant,omitempty"`
+	Record string    `json:"record"`
+	Was    ops.State `json:"was"`
 }
 
 func (a *app) forgetCommand() *cobra.Command {
@@ -34,7 +35,7 @@ func (a *app) forgetCommand() *cobra.Command {
 		}
 		ctx, key := cmd.Context(), args[0]
 		return a.withStore(ctx, existing, func(s *open.Backend) error {
-			records, err := a.search(ctx, s, key)
+			records, err := a.system(s).Search(ctx, a.name, key)
 			if err != nil {
 				return err
 			}
@@ -48,8 +49,8 @@ func (a *app) forgetCommand() *cobra.Command {
 				if err := a.retry(ctx, func() error { return s.Forget(ctx, r.ID) }); err != nil {
 					return err
 				}
-				a.result(forgotten{key, r.Scope.Topic, r.Scope.Tenant, r.ID.String(), stateOf(r)}, func() {
-					a.line("forgot %q, which was %s under %s; its next copy will run", key, stateOf(r), describeScope(r.Scope))
+				a.result(forgotten{key, r.Scope.Topic, r.Scope.Tenant, r.ID.String(), ops.StateOf(r)}, func() {
+					a.line("forgot %q, which was %s under %s; its next copy will run", key, ops.StateOf(r), describeScope(r.Scope))
 				})
 			}
 			return nil
