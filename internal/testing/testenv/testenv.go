@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"io"
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -35,6 +36,19 @@ func RequireServers(t testing.TB) {
 	if os.Getenv(servers.EnvRequired) == "" {
 		t.Skipf("needs real servers: run `make test`, or set %s=1", servers.EnvRequired)
 	}
+}
+
+// Program returns the path of the first of these programs that is installed. `make deps` installs it.
+func Program(t testing.TB, names ...string) string {
+	t.Helper()
+	for _, name := range names {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	RequireServers(t)
+	t.Fatalf("%s is not installed: run `make deps`", names[0])
+	return ""
 }
 
 func shared(t testing.TB, variable string) string {
