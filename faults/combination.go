@@ -38,10 +38,12 @@ const (
 	modeBatch     mode = "tx-batch"
 	modeMixed     mode = "mixed" // each new instance takes the other of lease and tx
 	modeWatermill mode = "watermill"
+	modeChain     mode = "chain" // a producer and two consumers, joined by outboxes
 
 	// The controls are hand-written patterns with known holes.
-	modeMarkFirst  mode = "mark-before-handling"
-	modeCheckFirst mode = "check-then-insert"
+	modeMarkFirst    mode = "mark-before-handling"
+	modeCheckFirst   mode = "check-then-insert"
+	modePublishAfter mode = "publish-after-commit"
 )
 
 const (
@@ -83,11 +85,15 @@ var combinations = []combination{
 	{onNATS, inPostgres, modeLease, sharded},
 	{onNATS, inPostgres, modeTx, cluster},
 	{onNATS, inPostgres, modeShared, shardedCluster},
+	{onKafka, inPostgres, modeChain, everything},
+	{onNATS, inPostgres, modeChain, everything},
+	{onNATS, inSQLite, modeChain, everything},
 	{onKafka, inPostgres, modeMixed, graceful},
 	{onNATS, inPostgres, modeMixed, graceful},
 	{onNATS, inPostgres, modeLease, graceful},
 	{onNATS, inPostgres, modeMarkFirst, everything},
 	{onNATS, inPostgres, modeCheckFirst, everything},
+	{onNATS, inPostgres, modePublishAfter, everything},
 }
 
 func (c combination) String() string {
@@ -115,8 +121,10 @@ func (c combination) shards() int {
 
 // hole is the promise that a control is known to break, and "" for semel.
 func (m mode) hole() promise {
-	return map[mode]promise{modeMarkFirst: nothingLost, modeCheckFirst: nothingDoubled}[m]
+	return map[mode]promise{modeMarkFirst: nothingLost, modeCheckFirst: nothingDoubled, modePublishAfter: nothingLost}[m]
 }
+
+func (m mode) chained() bool { return m == modeChain || m == modePublishAfter }
 
 // ledgerInStore reports whether the handler writes to the store's own database. Otherwise it
 // writes to a server that no fault touches, as it would call another company's API.

@@ -67,8 +67,11 @@ func (t *trial) strike(kinds []faultKind) error {
 	return nil
 }
 
-// ownerSeat finds the instance that owns the JetStream durable, if there is one.
+// ownerSeat finds the instance that owns the JetStream durable, or one of a chain's relays.
 func (t *trial) ownerSeat() (seat int, ok bool) {
+	if c, ok := t.rig.broker.(*chain); ok {
+		return t.seatOf(c.relay(t.ctx, t.random.IntN(len(c.outboxes))))
+	}
 	if t.Broker != onNATS || !t.ordered() || t.shards() > 0 {
 		return 0, false
 	}
@@ -78,6 +81,10 @@ func (t *trial) ownerSeat() (seat int, ok bool) {
 	}
 	defer s.Close()
 	holder, _ := owner.Role{Store: s.Store, Consumer: t.rig.name, Name: t.rig.name + "/" + t.rig.name}.Owner(t.ctx) // or chance picks
+	return t.seatOf(holder)
+}
+
+func (t *trial) seatOf(holder string) (seat int, ok bool) {
 	for i, s := range t.fleet.seats[:fleetSize] {
 		if s.current != nil && strings.HasSuffix(holder, fmt.Sprint(":", s.current.PID())) {
 			t.log.Info("OWNER", "instance", s.current.number)

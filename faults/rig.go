@@ -47,6 +47,9 @@ func newRig(ctx context.Context, c combination, at site, dir string) (*rig, erro
 	if err == nil {
 		err = r.createLedger(ctx, c.Mode, at)
 	}
+	if err == nil && c.Mode.chained() {
+		err = r.buildChain(ctx, c)
+	}
 	if err != nil {
 		return nil, errors.Join(err, r.Close())
 	}

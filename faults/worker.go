@@ -89,7 +89,7 @@ func (w *worker) run(ctx context.Context, config string) (err error) {
 	if w.Mode == modeMixed {
 		w.Mode = []mode{modeLease, modeTx}[w.Instance%2]
 	}
-	if w.Mode.hole() != "" {
+	if w.Mode.hole() != "" && !w.Mode.chained() {
 		w.StoreURL = "memory:"
 	}
 
@@ -110,6 +110,9 @@ func (w *worker) run(ctx context.Context, config string) (err error) {
 
 	if w.Mode == modeWatermill {
 		return w.route(ctx)
+	}
+	if w.Mode.chained() {
+		return w.chain(ctx)
 	}
 	return w.consume(ctx)
 }
@@ -170,24 +173,24 @@ func (w *worker) consume(ctx context.Context) error {
 	return consumer.Run(ctx, cfg, w, handler)
 }
 
-func execSQL(ctx context.Context, tx *sql.Tx, args []any) error {
-	_, err := tx.ExecContext(ctx, insertEffect, args...)
+func execSQL(ctx context.Context, tx *sql.Tx, statement string, args ...any) error {
+	_, err := tx.ExecContext(ctx, statement, args...)
 	return err
 }
 
-func execPgx(ctx context.Context, tx pgx.Tx, args []any) error {
-	_, err := tx.Exec(ctx, insertEffect, args...)
+func execPgx(ctx context.Context, tx pgx.Tx, statement string, args ...any) error {
+	_, err := tx.Exec(ctx, statement, args...)
 	return err
 }
 
 // transactional writes before it misbehaves, so that each failure needs its rollback.
-func transactional[T any](w *worker, s store.TxBackend[T], exec func(context.Context, T, []any) error) consumer.Handler {
+func transactional[T any](w *worker, s store.TxBackend[T], exec func(context.Context, T, string, ...any) error) consumer.Handler {
 	pay := func(ctx context.Context, tx T, m *consumer.Message) error {
 		var p payment
 		if err := m.JSON(&p); err != nil {
 			return err
 		}
-		if err := exec(ctx, tx, w.row(p, store.Work{ID: m.ID})); err != nil {
+		if err := exec(ctx, tx, insertEffect, w.row(p, store.Work{ID: m.ID})...); err != nil {
 			return err
 		}
 		return w.misbehave(ctx, p)
