@@ -36,14 +36,14 @@ const (
 	largeStore = "large-store"
 )
 
-var groups = []string{headline, production, inputs, interfaces, latency, scaling, largeStore}
+var groups = []string{headline, production, inputs, interfaces, latency, scaling, largeStore, outboxGroup}
 
 func of(messages int) workload { return workload{messages: messages} }
 
 // cases are in the order in which they run and are reported.
 func cases() []benchCase {
 	var all []benchCase
-	for i, cases := range [][]benchCase{headlineCases, productionCases, inputCases, interfaceCases, latencyCases(), scalingCases, largeStoreCases} {
+	for i, cases := range [][]benchCase{headlineCases, productionCases, inputCases, interfaceCases, latencyCases(), scalingCases, largeStoreCases, outboxCases()} {
 		for _, c := range cases {
 			c.group = groups[i]
 			all = append(all, c)
@@ -103,7 +103,7 @@ var (
 	oneWorker = tuning{workers: 1}
 	// With a worker for each ordering key, no key waits behind another for a connection or a turn to run.
 	workerPerLane       = tuning{workers: 1000}
-	workerPerConnection = tuning{usualConnections, sharedBatch}
+	workerPerConnection = tuning{workers: usualConnections, batch: sharedBatch}
 )
 
 // In the first three, and in large-store-batch, both sides have semel's default concurrency and pool.

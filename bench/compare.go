@@ -39,15 +39,15 @@ func (l *lab) compare(ctx context.Context, c benchCase) (result, error) {
 		c.against(&rival.setup)
 		rival.messages = max(1, rival.messages)
 	} else if l.only == "" {
-		if saved, ok := l.saved[c.name]; ok {
-			rival.tuning = tuning{saved.Workers, max(1, saved.Batch)}
+		if saved, ok := l.saved[c.name]; ok && s.outbox.work == noOutbox {
+			rival.tuning = tuning{workers: saved.Workers, batch: max(1, saved.Batch)}
 		}
 		best, err := l.sweep(ctx, rival)
 		if err != nil {
 			return r, err
 		}
 		rival.tuning, r.Workers, r.Sweep = best.tuning, best.workers, best.rates
-		if s.inbox != onePerMessage {
+		if s.inbox != onePerMessage || s.outbox.work != noOutbox {
 			r.Batch = best.batch
 		}
 	}
@@ -58,7 +58,7 @@ func (l *lab) compare(ctx context.Context, c benchCase) (result, error) {
 		return r, err
 	}
 	r.fill(c.figure, d)
-	if s.hasBroker() && s.rate == 0 && !s.alike && c.against == nil && l.only == "" {
+	if s.hasBroker() && s.rate == 0 && !s.alike && s.outbox.work == noOutbox && c.against == nil && l.only == "" {
 		s.tuning = rival.tuning
 		r.Ceiling, err = l.ceiling(ctx, s.ceiling())
 	}

@@ -95,6 +95,7 @@ type setup struct {
 	storedKeys int
 	// sustain replaces the backlog with new keys for this long.
 	sustain time.Duration
+	outbox  outboxSetup
 
 	// These concern the baseline alone. A sweep finds the workers and the batch that a case leaves out.
 	inbox inbox
@@ -110,7 +111,11 @@ type setup struct {
 	purgeEvery    time.Duration
 }
 
-type tuning struct{ workers, batch int }
+type tuning struct {
+	workers, batch int
+	// poll is for a relay.
+	poll time.Duration
+}
 
 func (s setup) withDefaults() setup {
 	s.bodySize = cmp.Or(s.bodySize, usualBodySize)
@@ -153,7 +158,9 @@ type side struct {
 // baseline leaves out what the hand-written side ignores, so that cases can share a sweep.
 func (s setup) baseline() side {
 	s.messages, s.baselineMessages = cmp.Or(s.baselineMessages, s.messages), 0
-	if s.inbox == onePerMessage {
+	if s.outbox.work != noOutbox {
+		s.mode, s.outbox.elsewhere = min(s.mode, inTx), false
+	} else if s.inbox == onePerMessage {
 		s.mode, s.batch = min(s.mode, inTx), 1
 	}
 	s.noFingerprint, s.telemetry, s.purgeEvery = false, false, 0

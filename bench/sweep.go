@@ -21,6 +21,9 @@ type sweep struct {
 }
 
 func (t tuning) String() string {
+	if t.poll > 0 {
+		return fmt.Sprintf("%d x %d, every %v", t.workers, t.batch, t.poll)
+	}
 	if t.batch > 1 {
 		return fmt.Sprintf("%d x %d", t.workers, t.batch)
 	}
@@ -31,6 +34,9 @@ func (t tuning) String() string {
 func (l *lab) sweep(ctx context.Context, s side) (sweep, error) {
 	if s.workers != 0 {
 		return sweep{tuning: s.tuning}, nil
+	}
+	if s.outbox.work != noOutbox {
+		return l.sweepOutbox(ctx, s)
 	}
 	short := side{s.scaled(0.25), s.who}
 	// The best count depends neither on the backlog's length nor on what a small body holds.

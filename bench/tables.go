@@ -91,7 +91,7 @@ func (r *result) costRow(name string) []string {
 		memory += " (" + number(r.BaselinePeakMiB) + ")"
 	}
 	return []string{
-		name, orDash(float64(r.Messages), number), orDash(float64(r.Workers), func(float64) string { return tuning{r.Workers, r.Batch}.String() }), orDash(r.Ceiling, number),
+		name, orDash(float64(r.Messages), number), orDash(float64(r.Workers), func(float64) string { return tuning{workers: r.Workers, batch: r.Batch}.String() }), orDash(r.Ceiling, number),
 		orDash(r.Allocs, number), memory, strings.Join(details, "; "),
 	}
 }

@@ -48,6 +48,8 @@ func (l *lab) run(ctx context.Context, s side, profile string) (_ sample, err er
 	switch {
 	case s.sustain > 0:
 		return t.figures, t.sustainLoad(ctx)
+	case s.outbox.work != noOutbox:
+		return t.figures, t.runOutbox(ctx)
 	case s.route == viaMarkCommand:
 		return t.figures, t.markKeys(ctx)
 	case s.route == viaReplayCommand:
