@@ -53,6 +53,30 @@ func Example() {
 	log.Print(err)
 }
 
+type gateway interface {
+	Charge(ctx context.Context, idempotencyKey string, payment []byte) (receipt string, err error)
+}
+
+// Charge the card, then record it and tell the others.
+func Example_leaseTx() {
+	var (
+		db    *postgres.DB
+		box   *outbox.Outbox[pgx.Tx]
+		cards gateway
+	)
+	handler := consumer.LeaseTx(db,
+		func(ctx context.Context, m *consumer.Message) (string, error) {
+			return cards.Charge(ctx, m.ID.String(), m.Body) // under a lease, outside any transaction
+		},
+		func(ctx context.Context, tx pgx.Tx, m *consumer.Message, receipt string) error {
+			if _, err := tx.Exec(ctx, "insert into charges (receipt) values ($1)", receipt); err != nil {
+				return err // tried again with the same receipt
+			}
+			return box.Add(ctx, tx, outbox.Event{Topic: "orders.paid", RecordKey: string(m.RecordKey), Body: []byte(receipt)})
+		})
+	log.Print(handler)
+}
+
 // Add works in a transaction of your own, such as an HTTP handler's.
 func ExampleOutbox_Add() {
 	var (

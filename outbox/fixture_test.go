@@ -95,10 +95,15 @@ func onSQL(t *testing.T, db store.TxBackend[*sql.Tx], pool *sql.DB, another func
 	}}
 }
 
-func onPostgresSQL(t *testing.T, driver, url, parameters string) *instance {
-	pool, err := sql.Open(driver, url+parameters)
+func openPool(t *testing.T, driver, source string) *sql.DB {
+	pool, err := sql.Open(driver, source)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, pool.Close()) })
+	return pool
+}
+
+func onPostgresSQL(t *testing.T, driver, url, parameters string) *instance {
+	pool := openPool(t, driver, url+parameters)
 	db, err := openPostgres(t, url).SQL(t.Context(), pool)
 	require.NoError(t, err)
 	return onSQL(t, db, pool, func() *instance { return onPgx(t, url) })

@@ -62,9 +62,7 @@ func loadVersion1(t *testing.T, driver, source, file, migration string) *sql.DB 
 	released, _, _ := strings.Cut(string(dump), "\n-- rows")
 	require.True(t, strings.HasPrefix(migration, released), "a released migration has changed")
 
-	db, err := sql.Open(driver, source)
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, db.Close()) })
+	db := openPool(t, driver, source)
 	_, err = db.Exec(string(dump))
 	require.NoError(t, err)
 	return db

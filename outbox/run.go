@@ -50,12 +50,16 @@ func (t *Table) Run(ctx context.Context, publisher Publisher) error {
 
 	role := t.role()
 	role.OnStandBy = func(_ string, err error) { t.outages.Report(partDatabase, err) }
-	return t.failed("relay", role.Run(ctx, func(ctx context.Context) error {
+	return t.failed("relay", role.Run(ctx, func(owning context.Context) error {
 		t.options.Logger.Info("semel: this instance relays the outbox")
-		defer t.outages.Report(partBroker, nil)
+		defer func() {
+			if ctx.Err() == nil { // The broker is no concern of an instance that stands by.
+				t.outages.Report(partBroker, nil)
+			}
+		}()
 		for tries := 1; ; tries++ {
-			err := newRelay(t, publisher, connection).run(ctx)
-			if !errors.Is(err, outboxdb.ErrStale) || !pause.For(ctx, pause.After(tries)) {
+			err := newRelay(t, publisher, connection).run(owning)
+			if !errors.Is(err, outboxdb.ErrStale) || !pause.For(owning, pause.After(tries)) {
 				return err
 			}
 		}

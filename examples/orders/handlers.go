@@ -46,16 +46,20 @@ func (shop *service) place(ctx context.Context, o order) error {
 	return tx.Commit()
 }
 
-// bill records the payment and tells the others, together with the message's key.
-func (billing *service) bill() consumer.Handler {
-	return consumer.Tx(billing.db, func(ctx context.Context, tx *sql.Tx, m *consumer.Message) error {
-		var o order
-		if err := m.JSON(&o); err != nil {
-			return err
-		}
-		o.Receipt = m.ID.String()
-		return errors.Join(record(ctx, tx, o), billing.box.Add(ctx, tx, o.event(paid)), billing.stumble(o))
-	})
+// bill charges the card outside any transaction. Then it records the receipt and tells the
+// others, together with the message's key. If that fails, the card isn't charged again.
+func (billing *service) bill(cards *gateway) consumer.Handler {
+	return consumer.LeaseTx(billing.db,
+		func(ctx context.Context, m *consumer.Message) (o order, err error) {
+			if err := m.JSON(&o); err != nil {
+				return o, err
+			}
+			o.Receipt, err = cards.charge(ctx, m.ID.String()) // The ID lets the gateway drop a repeat after a crash.
+			return o, err
+		},
+		func(ctx context.Context, tx *sql.Tx, _ *consumer.Message, o order) error {
+			return errors.Join(record(ctx, tx, o), billing.box.Add(ctx, tx, o.event(paid)), billing.stumble(o))
+		})
 }
 
 // ship is the end of the chain.

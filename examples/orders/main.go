@@ -55,14 +55,16 @@ func run(out io.Writer) error {
 		}
 		defer services[i].db.Close()
 	}
-	if err := runChain(ctx, js.Conn(), services[0], services[1], services[2]); err != nil {
+	var cards gateway
+	if err := runChain(ctx, js.Conn(), &cards, services[0], services[1], services[2]); err != nil {
 		return err
 	}
+	fmt.Fprintf(out, "Tried %d orders, through a shop, billing and shipping. Charged %d cards.\n\n", orders, cards.charges.Load())
 	return report(ctx, out, services[:])
 }
 
 // runChain runs in one process what would be three, until every order is shipped.
-func runChain(ctx context.Context, conn *natsgo.Conn, shop, billing, shipping *service) error {
+func runChain(ctx context.Context, conn *natsgo.Conn, cards *gateway, shop, billing, shipping *service) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	chain, ctx := errgroup.WithContext(ctx)
@@ -72,7 +74,7 @@ func runChain(ctx context.Context, conn *natsgo.Conn, shop, billing, shipping *s
 	}
 
 	chain.Go(func() error { return shop.box.Run(ctx, nats.NewPublisher(conn)) })
-	chain.Go(func() error { return consume(billing, placed, billing.bill()) })
+	chain.Go(func() error { return consume(billing, placed, billing.bill(cards)) })
 	chain.Go(func() error { return billing.box.Run(ctx, nats.NewPublisher(conn)) })
 	chain.Go(func() error { return consume(shipping, paid, shipping.ship()) })
 	chain.Go(func() error {
@@ -104,7 +106,6 @@ func placeOrders(ctx context.Context, shop, shipping *service) error {
 }
 
 func report(ctx context.Context, out io.Writer, services []*service) error {
-	fmt.Fprintf(out, "Tried %d orders, through a shop, billing and shipping.\n\n", orders)
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "Service\tRolled back\tOrders\tDoubled\tOut of order")
 	for _, s := range services {

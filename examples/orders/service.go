@@ -58,3 +58,11 @@ func (s *service) tally(ctx context.Context) (t tally, err error) {
 	).Scan(&t.orders, &t.doubled, &t.outOfOrder)
 	return t, err
 }
+
+// A gateway stands for another company's API. It counts every call, repeats included.
+type gateway struct{ charges atomic.Int64 }
+
+func (g *gateway) charge(_ context.Context, idempotencyKey string) (receipt string, err error) {
+	g.charges.Add(1)
+	return "receipt-" + idempotencyKey, nil
+}
