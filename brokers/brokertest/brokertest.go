@@ -1,10 +1,12 @@
 // Package brokertest is the contract that every [consumer.Source] passes. Call
-// [Run] from a test, against a real broker.
+// [Run] from a test, against a real broker. examples/queuesource shows how.
 package brokertest
 
 import (
 	"context"
 	"crypto/rand"
+	"log/slog"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -12,9 +14,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/store"
+	"github.com/semel-go/semel/store/memory"
 )
 
-// A Harness is one new, empty topic with a single partition.
+// A Harness is one new, empty queue, or topic with a single partition.
 type Harness interface {
 	// Topic is what [consumer.Message.Topic] holds for its messages.
 	Topic() string
@@ -27,6 +31,25 @@ type Harness interface {
 	MaxBodySize() int
 }
 
+// A Dropper is a [Harness] whose broker can drop messages, as a limit on age or size does.
+type Dropper interface {
+	// Drop removes all the messages that are stored.
+	Drop(t *testing.T)
+}
+
+// A Limit is something that a broker doesn't offer, and the contract then doesn't ask.
+// Having no offsets is no limit: such a Source sets [consumer.Position.ID].
+type Limit int
+
+const (
+	// Unordered is a broker that delivers, and lists dead letters, in any order.
+	Unordered Limit = iota + 1
+	// OneConsumer is a queue whose messages go to one consumer, whatever its name.
+	OneConsumer
+	// HeaderMap is a broker on which a header's name can't repeat.
+	HeaderMap
+)
+
 // A Source is a [consumer.Source] with dead letters.
 type Source interface {
 	consumer.Source
@@ -34,13 +57,22 @@ type Source interface {
 }
 
 // Run checks the contract in parallel subtests, each on a harness of its own.
-func Run(t *testing.T, newHarness func(t *testing.T) Harness) {
+func Run(t *testing.T, newHarness func(t *testing.T) Harness, limits ...Limit) {
 	t.Helper()
-	for _, group := range []map[string]func(*suite){deliveryContract, letterContract, engineContract} {
+	groups := []map[string]func(*suite){deliveryContract, handoverContract, reportContract, letterContract, engineContract}
+	if !slices.Contains(limits, OneConsumer) {
+		groups = append(groups, fanOutContract)
+	}
+	if _, drops := newHarness(t).(Dropper); drops {
+		groups = append(groups, dropContract)
+	}
+	for _, group := range groups {
 		for name, check := range group {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				check(&suite{T: t, broker: newHarness(t), name: "c" + rand.Text()})
+				keys := memory.New(memory.Options{Store: store.Options{Logger: slog.New(slog.DiscardHandler)}})
+				t.Cleanup(func() { require.NoError(t, keys.Close()) })
+				check(&suite{T: t, broker: newHarness(t), limits: limits, store: keys, name: "c" + rand.Text()})
 			})
 		}
 	}
@@ -57,8 +89,23 @@ const (
 type suite struct {
 	*testing.T
 	broker Harness
+	limits []Limit
+	store  *store.Store
+	// dropped is set by a test that drops messages. In any other, Lost is a false alarm.
+	dropped bool
 	// name is the consumer's.
 	name string
+}
+
+func (s *suite) has(limit Limit) bool { return slices.Contains(s.limits, limit) }
+
+// requireSame wants the same bodies, and the same order if the broker keeps one.
+func (s *suite) requireSame(want, got []string) {
+	s.Helper()
+	if s.has(Unordered) {
+		want, got = slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got))
+	}
+	require.Truef(s, slices.Equal(want, got), "want %.20q\n got %.20q", want, got)
 }
 
 // publish stores messages with these bodies.

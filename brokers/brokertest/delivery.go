@@ -14,6 +14,9 @@ import (
 var deliveryContract = map[string]func(*suite){
 	"backlog and new messages arrive whole and in order": func(s *suite) {
 		headers := consumer.Headers{{Name: "A", Value: "2"}, {Name: "A", Value: "1"}, {Name: "b", Value: "x y"}}
+		if s.has(HeaderMap) {
+			headers = headers[1:]
+		}
 		s.broker.Publish(s.T, consumer.Message{Body: []byte("\x00\xff\r\n"), Headers: headers})
 		in := s.start()
 		first := in.expect("\x00\xff\r\n")[0]
@@ -25,16 +28,24 @@ var deliveryContract = map[string]func(*suite){
 		assert.WithinDuration(s, time.Now(), first.Position.Time, time.Hour)
 
 		s.publish(numbers(300)...)
-		last := first
+		last, ids := first, map[string]bool{first.Position.ID: true}
 		for _, d := range in.expect(numbers(300)...) {
-			require.Greater(s, d.Position.Offset, last.Position.Offset)
-			last = d
+			if d.Position.ID == "" {
+				require.Greater(s, d.Position.Offset, last.Position.Offset, "a position needs an offset or an ID")
+			} else {
+				require.False(s, ids[d.Position.ID], "two messages have the ID %q", d.Position.ID)
+			}
+			last, ids[d.Position.ID] = d, true
 		}
 
 		info := in.Info()
 		assert.NotEmpty(s, info.System)
 		assert.Positive(s, info.Horizon)
 		assert.NotEmpty(s, info.HorizonReason)
+		if info.OrderBy == nil {
+			require.True(s, s.has(Unordered), "the broker keeps an order, and FeedInfo.OrderBy gives none")
+			return
+		}
 		firstLane, err := info.OrderBy(&first.Message)
 		require.NoError(s, err)
 		lastLane, err := info.OrderBy(&last.Message)
@@ -53,12 +64,14 @@ var deliveryContract = map[string]func(*suite){
 
 		s.publish("later")
 		in = s.start()
-		after := in.next()
-		if string(after.Body) == "50" {
-			after = in.next()
+		var after []delivery
+		for len(after) < 150 {
+			if d := in.next(); string(d.Body) != "50" {
+				after = append(after, d)
+			}
 		}
-		assert.Equal(s, before[51].Message, after.Message)
-		in.expect(append(bodies[52:], "later")...)
+		s.requireSame(append(bodies[51:], "later"), bodiesOf(after))
+		assert.Equal(s, before[51].Message, after[slices.Index(bodiesOf(after), "51")].Message)
 	},
 
 	"a later acknowledgement does not settle an earlier message": func(s *suite) {
@@ -66,7 +79,14 @@ var deliveryContract = map[string]func(*suite){
 		in := s.start()
 		ackAll(in.expect("unfinished", "done", "done too")[1:])
 		in.stop()
-		s.start().expect("unfinished")
+		next := s.start()
+		if s.has(Unordered) {
+			for string(next.next().Body) != "unfinished" {
+				s.Log("an acknowledged message came again, which is allowed")
+			}
+			return
+		}
+		next.expect("unfinished")
 	},
 
 	"what is held for longer than the lease is not delivered again": func(s *suite) {
@@ -86,33 +106,36 @@ var deliveryContract = map[string]func(*suite){
 		bodies := numbers(20)
 		s.publish(bodies...)
 		in := s.start(func(sub *consumer.Subscription) { sub.MaxInFlight = 5 })
-		for chunk := range slices.Chunk(bodies, 5) {
-			held := in.expect(chunk...)
+		var got []string
+		for range 4 {
+			held := in.take(5)
 			in.expectNothing(lull / 3)
 			ackAll(held)
+			got = append(got, bodiesOf(held)...)
 		}
+		s.requireSame(bodies, got)
 	},
 
 	"only the last message may cross the room in bytes": func(s *suite) {
 		kilobyte, huge := strings.Repeat("k", 1000), strings.Repeat("h", 50_000)
-		s.publish(append(slices.Repeat([]string{kilobyte}, 6), huge, "last")...)
+		if s.publish(slices.Repeat([]string{kilobyte}, 6)...); !s.has(Unordered) {
+			s.publish(huge, "last")
+		}
 		in := s.start(func(sub *consumer.Subscription) { sub.MaxBytes = 2900 })
 		for range 2 {
 			held := in.expect(kilobyte, kilobyte, kilobyte)
 			in.expectNothing(lull)
 			ackAll(held)
 		}
+		if s.has(Unordered) {
+			s.publish(huge, "last")
+			first := in.next()
+			first.ack()
+			s.requireSame([]string{huge, "last"}, bodiesOf([]delivery{first, in.next()}))
+			return
+		}
 		ackAll(in.expect(huge))
 		in.expect("last")
-	},
-
-	"consumers whose names differ only in odd characters are apart": func(s *suite) {
-		s.publish("for both")
-		for _, suffix := range []string{".eu west/ü", "*eu>west\\ü"} {
-			in := s.start(func(sub *consumer.Subscription) { sub.Name += suffix })
-			ackAll(in.expect("for both"))
-			in.stop()
-		}
 	},
 
 	"nothing is set up for dead letters that go elsewhere": func(s *suite) {
@@ -122,5 +145,32 @@ var deliveryContract = map[string]func(*suite){
 			_, err := s.broker.Source(s.T).DeadLetters(s.Context(), s.name)
 			require.ErrorContains(s, err, s.name)
 		}
+	},
+}
+
+var fanOutContract = map[string]func(*suite){
+	"consumers whose names differ only in odd characters are apart": func(s *suite) {
+		s.publish("for both")
+		for _, suffix := range []string{".eu west/ü", "*eu>west\\ü"} {
+			in := s.start(func(sub *consumer.Subscription) { sub.Name += suffix })
+			ackAll(in.expect("for both"))
+			in.stop()
+		}
+	},
+
+	"another consumer has its own letters and sees no replay": func(s *suite) {
+		other := *s
+		other.name += "-other"
+		in, bystander := s.start(), other.start()
+		in.putLetter(0)
+		theirs := bystander.putLetter(0)
+
+		letters := s.deadLetters()
+		require.NoError(s, letters.Replay(s.Context(), s.list(letters)))
+		in.expect("0")
+		s.publish("later")
+		bystander.expect("later")
+		bystander.expectNothing(lull)
+		assert.Equal(s, []*consumer.Letter{theirs}, other.list(other.deadLetters()))
 	},
 }

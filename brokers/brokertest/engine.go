@@ -1,10 +1,8 @@
 package brokertest
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -15,28 +13,21 @@ import (
 
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/retry"
-	"github.com/semel-go/semel/store"
-	"github.com/semel-go/semel/store/memory"
 )
 
-// A service is a store and the effects of a handler, which outlast each Run.
+// A service is the effects of a handler, which outlast each Run.
 type service struct {
 	*suite
-	store *store.Store
 
 	mu      sync.Mutex
 	effects []string
 }
 
-func (s *suite) newService() *service {
-	v := &service{suite: s, store: memory.New(memory.Options{Store: store.Options{Logger: slog.New(slog.DiscardHandler)}})}
-	s.Cleanup(func() { require.NoError(s, v.store.Close()) })
-	return v
-}
+func (s *suite) newService() *service { return &service{suite: s} }
 
 // run starts an instance whose handler has an effect whenever try returns nil.
 func (v *service) run(try func(*consumer.Message) error) (stop func()) {
-	config := consumer.Config{Name: v.name, Retry: retry.Policy{Attempts: 2, Initial: time.Millisecond}}
+	config := consumer.Config{Name: v.name, NoOutageRule: true, Retry: retry.Policy{Attempts: 2, Initial: time.Millisecond}}
 	source := v.broker.Source(v.T)
 	handler := consumer.Lease(v.store, func(_ context.Context, m *consumer.Message) error {
 		if err := try(m); err != nil {
@@ -88,7 +79,7 @@ var engineContract = map[string]func(*suite){
 			v.await(enough)
 			stop()
 		}
-		assert.Equal(s, bodies, v.await(len(bodies)))
+		s.requireSame(bodies, v.await(len(bodies)))
 	},
 
 	"two instances share the work and double none of it": func(s *suite) {
@@ -122,30 +113,35 @@ var engineContract = map[string]func(*suite){
 		for replays := range 2 {
 			var listed []*consumer.Letter
 			s.eventually("each was a letter", func() bool { listed = s.list(letters); return len(listed) == len(bodies) })
-			for i, l := range listed {
-				require.True(s, bytes.Equal([]byte(bodies[i]), l.Message.Body), "the body of letter %d differs", i)
+			var got []string
+			for _, l := range listed {
+				got = append(got, string(l.Message.Body))
 				assert.Equal(s, replays, l.Message.Replays)
 				assert.Equal(s, 2, l.Attempts)
 				assert.Equal(s, "\"no\"\x00\r\n\xff", l.Error)
 			}
+			s.requireSame(bodies, got)
 			// Sending each twice is what an interrupted replay comes to.
 			require.NoError(s, letters.Replay(s.Context(), listed))
 			require.NoError(s, letters.Replay(s.Context(), listed))
 		}
 		v.await(len(bodies) + 1)
 		stop()
-		assert.True(s, slices.Equal(bodies, v.await(1)[1:]), "the effects are not the bodies, once each")
+		s.requireSame(bodies, v.await(1)[1:])
 		assert.Empty(s, s.list(letters))
 	},
 
 	"a reused key is a letter that runs under a new key": func(s *suite) {
-		s.broker.Publish(s.T, keyed("k", "first"), keyed("k", "second"), keyed("other", "third"))
+		s.broker.Publish(s.T, keyed("k", "first"))
 		v := s.newService()
 		v.run(succeed)
+		v.await(1)
+		s.broker.Publish(s.T, keyed("k", "second"), keyed("other", "third"))
 		assert.Equal(s, []string{"first", "third"}, v.await(2))
 
 		letters := s.deadLetters()
-		listed := s.list(letters)
+		var listed []*consumer.Letter
+		s.eventually("there was a letter", func() bool { listed = s.list(letters); return len(listed) > 0 })
 		require.Len(s, listed, 1)
 		assert.Equal(s, consumer.ReasonMismatch, listed[0].Reason)
 		listed[0].Rekey("k2")

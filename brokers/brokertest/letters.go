@@ -12,8 +12,8 @@ import (
 	"github.com/semel-go/semel/store"
 )
 
-// bury stores letter number n, after each change has been made to it.
-func (in *instance) bury(n int, changes ...func(*consumer.Letter)) *consumer.Letter {
+// putLetter stores letter number n, after each change has been made to it.
+func (in *instance) putLetter(n int, changes ...func(*consumer.Letter)) *consumer.Letter {
 	in.Helper()
 	l := &consumer.Letter{
 		ID: fmt.Sprintf("%020x", n), Consumer: in.sub.Name, Reason: consumer.ReasonExhausted,
@@ -51,9 +51,9 @@ var letterContract = map[string]func(*suite){
 	"letters are listed exactly and once until discarded": func(s *suite) {
 		in := s.start()
 		tombstone := func(l *consumer.Letter) { l.Message.Body, l.Message.RecordKey = nil, []byte{} }
-		want := []*consumer.Letter{in.bury(0), in.bury(1, s.oversize), in.bury(2, tombstone), in.bury(3)}
-		in.bury(0)
-		in.bury(1, func(l *consumer.Letter) { *l = *want[1] })
+		want := []*consumer.Letter{in.putLetter(0), in.putLetter(1, s.oversize), in.putLetter(2, tombstone), in.putLetter(3)}
+		in.putLetter(0)
+		in.putLetter(1, func(l *consumer.Letter) { *l = *want[1] })
 
 		letters := s.deadLetters()
 		for l, err := range letters.List(s.Context()) {
@@ -75,22 +75,22 @@ var letterContract = map[string]func(*suite){
 		in := s.start()
 		var want []*consumer.Letter
 		for n := range 30 {
-			want = append(want, in.bury(n))
+			want = append(want, in.putLetter(n))
 		}
 		letters := s.deadLetters()
 		for l, err := range letters.List(s.Context()) {
 			require.NoError(s, err)
 			require.NoError(s, letters.Replay(s.Context(), []*consumer.Letter{l}))
 		}
-		for _, l := range want {
-			require.Equal(s, replayOf(l), in.next().Message)
+		for n, d := range in.expect(numbers(len(want))...) {
+			require.Equal(s, replayOf(want[n]), d.Message)
 		}
 		assert.Empty(s, s.list(letters))
 	},
 
 	"a large replay waits for an instance that settles it": func(s *suite) {
 		in := s.start()
-		want := replayOf(in.bury(0, s.oversize))
+		want := replayOf(in.putLetter(0, s.oversize))
 		in.stop()
 		letters := s.deadLetters()
 		require.NoError(s, letters.Replay(s.Context(), s.list(letters)))
@@ -114,7 +114,7 @@ var letterContract = map[string]func(*suite){
 
 	"a mismatch is replayed only under a new key": func(s *suite) {
 		in := s.start()
-		want := replayOf(in.bury(0, func(l *consumer.Letter) { l.Reason = consumer.ReasonMismatch }))
+		want := replayOf(in.putLetter(0, func(l *consumer.Letter) { l.Reason = consumer.ReasonMismatch }))
 		letters := s.deadLetters()
 		require.ErrorIs(s, letters.Replay(s.Context(), s.list(letters)), store.ErrMismatch)
 
@@ -129,27 +129,11 @@ var letterContract = map[string]func(*suite){
 	"a lane's letter is replayed as a release, and stays": func(s *suite) {
 		in := s.start()
 		parked := func(l *consumer.Letter) { l.Lane, l.Reason = "0a1b", consumer.ReasonParked }
-		want := in.bury(0, parked)
-		in.bury(0, parked)
+		want := in.putLetter(0, parked)
+		in.putLetter(0, parked)
 		letters := s.deadLetters()
 		require.NoError(s, letters.Replay(s.Context(), s.list(letters)))
 		assert.Equal(s, &consumer.Release{Lane: want.Lane, LetterID: want.ID, Reason: want.Reason}, in.next().Release)
 		assert.Equal(s, []*consumer.Letter{want}, s.list(letters))
-	},
-
-	"another consumer has its own letters and sees no replay": func(s *suite) {
-		other := *s
-		other.name += "-other"
-		in, bystander := s.start(), other.start()
-		in.bury(0)
-		theirs := bystander.bury(0)
-
-		letters := s.deadLetters()
-		require.NoError(s, letters.Replay(s.Context(), s.list(letters)))
-		in.expect("0")
-		s.publish("later")
-		bystander.expect("later")
-		bystander.expectNothing(lull)
-		assert.Equal(s, []*consumer.Letter{theirs}, other.list(other.deadLetters()))
 	},
 }

@@ -203,6 +203,8 @@ func (h harness) Publish(_ *testing.T, messages ...consumer.Message) {
 	h.produce(list...)
 }
 
+func (h harness) Drop(*testing.T) { h.deleteBefore(-1) } // -1 is the end
+
 func TestContractOnKafka(t *testing.T) {
 	t.Parallel()
 	brokertest.Run(t, func(t *testing.T) brokertest.Harness { return harness{realCluster(t).create(1)} })

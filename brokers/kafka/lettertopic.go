@@ -41,12 +41,12 @@ func (t *letterTopic) remove(ctx context.Context, keys []string) error {
 	return err
 }
 
-// PutPart implements letter.Shelf.
+// PutPart implements letter.PartStore.
 func (t *letterTopic) PutPart(ctx context.Context, part letter.Part, data []byte) (int64, error) {
 	return t.write(ctx, &kgo.Record{Key: []byte(partKey(part)), Value: data})
 }
 
-// GetPart implements letter.Shelf. A part that was written again may be left only
+// GetPart implements letter.PartStore. A part that was written again may be left only
 // at a later offset.
 func (t *letterTopic) GetPart(ctx context.Context, part letter.Part) ([]byte, error) {
 	end, err := t.end(ctx)

@@ -47,7 +47,7 @@ func (s *splitReceipt) Ack() {
 // deliver hands over the original that raw holds.
 func (r *replays) deliver(ctx context.Context, raw consumer.Message) error {
 	defer r.report("replay", nil)
-	inbox := letter.Inbox{Subscription: r.member.sub, Shelf: r.member.letters, Sink: r.member.feed}
+	inbox := letter.ReplayReader{Subscription: r.member.sub, Parts: r.member.letters, Sink: r.member.feed}
 	var replay letter.Replay
 	err := persist(ctx, store.Forever, func() (err error) {
 		if replay, err = inbox.Open(ctx, raw); retry.IsPermanent(err) {

@@ -1,9 +1,3 @@
-// Package letter is the stored form of dead letters and of their replays, and
-// what every broker does with them in the same way.
-//
-// A record is the bytes "semel", a version, a kind, the verdict, and then the
-// original message. Where that is too large for the broker, the original is
-// stored in parts and the record is their index.
 package letter
 
 import (

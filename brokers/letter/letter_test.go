@@ -21,7 +21,7 @@ import (
 
 const roomy = 1 << 20
 
-// broker is a shelf and a sink in memory.
+// broker is a PartStore and a sink in memory.
 type broker struct {
 	parts   map[letter.Part][]byte
 	letters []*consumer.Letter
@@ -51,7 +51,7 @@ func (b *broker) Put(_ context.Context, l *consumer.Letter) error {
 
 func (b *broker) open(record []byte) (letter.Replay, error) {
 	sub := consumer.Subscription{Name: "billing", Logger: slog.New(slog.DiscardHandler)}
-	return letter.Inbox{Subscription: sub, Shelf: b, Sink: b}.Open(context.Background(), consumer.Message{Body: record})
+	return letter.ReplayReader{Subscription: sub, Parts: b, Sink: b}.Open(context.Background(), consumer.Message{Body: record})
 }
 
 func sample() *consumer.Letter {
@@ -74,7 +74,7 @@ func large() *consumer.Letter {
 
 func TestStoredFormatsDoNotChange(t *testing.T) {
 	for name, c := range map[string]struct {
-		encode func(context.Context, letter.Shelf, *consumer.Letter, int) ([]byte, error)
+		encode func(context.Context, letter.PartStore, *consumer.Letter, int) ([]byte, error)
 		letter *consumer.Letter
 		want   string
 	}{
@@ -249,7 +249,7 @@ func TestMismatchIsReplayedOnlyUnderANewKey(t *testing.T) {
 	assert.NoError(t, letter.CheckReplay(l))
 }
 
-func TestReplayWaitsForItsShelfAndIsSkippedOnceSettled(t *testing.T) {
+func TestReplayWaitsForItsPartStoreAndIsSkippedOnceSettled(t *testing.T) {
 	b := newBroker()
 	record, err := letter.EncodeReplay(t.Context(), b, large(), 300)
 	require.NoError(t, err)
@@ -294,4 +294,13 @@ func TestNoTwoNamesShareAToken(t *testing.T) {
 		assert.False(t, seen[token], name)
 		seen[token] = true
 	}
+}
+
+func TestPartsNeedAPartStore(t *testing.T) {
+	_, err := letter.Encode(t.Context(), nil, large(), 300)
+	assert.True(t, retry.IsPermanent(err))
+	record, err := letter.Encode(t.Context(), newBroker(), large(), 300)
+	require.NoError(t, err)
+	_, _, err = letter.Decode(t.Context(), nil, record)
+	assert.ErrorIs(t, err, letter.ErrUnreadable)
 }

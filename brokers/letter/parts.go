@@ -16,19 +16,19 @@ import (
 // the letter was discarded or replayed meanwhile, or the replay was settled.
 var ErrGone = errors.New("a part of the dead letter has been removed")
 
-// A Part is one piece of an original that was too large for a single record.
+// A Part is one piece of a message that was too large for a single record.
 type Part struct {
 	// Owner is a letter's ID, with "r" appended for a replay's own copy.
 	Owner string
 	// Number counts from zero. With Owner it names the part.
 	Number int
-	// Offset is what [Shelf.PutPart] returned.
+	// Offset is what [PartStore.PutPart] returned.
 	Offset int64
 }
 
-// A Shelf keeps parts beside a consumer's dead letters, where every instance can
-// read them. The broker removes a letter and its parts in one step.
-type Shelf interface {
+// A PartStore keeps parts beside a consumer's dead letters, where every instance can
+// read them. Whoever removes a letter removes its parts too.
+type PartStore interface {
 	// PutPart stores data durably, in place of any part of the same name. It
 	// may return an offset by which to find it.
 	PutPart(ctx context.Context, part Part, data []byte) (offset int64, err error)
@@ -37,17 +37,17 @@ type Shelf interface {
 }
 
 // Encode returns the record to store under the letter's ID, of at most limit
-// bytes. The parts of a larger letter are on the shelf by then, so whoever finds
-// the record finds them too.
-func Encode(ctx context.Context, shelf Shelf, l *consumer.Letter, limit int) ([]byte, error) {
-	return encode(ctx, shelf, kindLetter, *l, limit)
+// bytes. The parts of a larger letter are in the PartStore by then, so whoever finds
+// the record finds them too. With a nil PartStore, a larger letter is a permanent error.
+func Encode(ctx context.Context, partStore PartStore, l *consumer.Letter, limit int) ([]byte, error) {
+	return encode(ctx, partStore, kindLetter, *l, limit)
 }
 
 // Decode reads a stored letter, and says which parts it has. The letter may
 // share memory with record. It fails with [ErrUnreadable], [ErrGone] or the
-// shelf's error.
-func Decode(ctx context.Context, shelf Shelf, record []byte) (*consumer.Letter, []Part, error) {
-	return join(ctx, shelf, kindLetter, record)
+// PartStore's error.
+func Decode(ctx context.Context, partStore PartStore, record []byte) (*consumer.Letter, []Part, error) {
+	return join(ctx, partStore, kindLetter, record)
 }
 
 func (k kind) owner(id string) string {
@@ -57,7 +57,7 @@ func (k kind) owner(id string) string {
 	return id
 }
 
-func encode(ctx context.Context, shelf Shelf, k kind, l consumer.Letter, limit int) ([]byte, error) {
+func encode(ctx context.Context, partStore PartStore, k kind, l consumer.Letter, limit int) ([]byte, error) {
 	const usualVerdictSize = 256
 	record := make([]byte, 0, usualVerdictSize+len(l.Error)+len(l.Message.Key)+l.Message.Size())
 	record = appendIndex(appendVerdict(record, k, &l), index{})
@@ -66,6 +66,9 @@ func encode(ctx context.Context, shelf Shelf, k kind, l consumer.Letter, limit i
 		return record, nil
 	}
 
+	if partStore == nil {
+		return nil, retry.Permanent(fmt.Errorf("a dead letter of %d bytes is over the limit of %d, and its Source has no PartStore", len(record), limit))
+	}
 	original := record[start:]
 	indexSize := sha256.Size + binary.MaxVarintLen64*(len(original)/max(limit, 1)+2)
 	if excess := start + indexSize - limit; excess > len(l.Error) {
@@ -77,7 +80,7 @@ func encode(ctx context.Context, shelf Shelf, k kind, l consumer.Letter, limit i
 
 	x := index{sum: sha256.Sum256(original)}
 	for data := range slices.Chunk(original, limit) {
-		offset, err := shelf.PutPart(ctx, Part{Owner: k.owner(l.ID), Number: len(x.offsets)}, data)
+		offset, err := partStore.PutPart(ctx, Part{Owner: k.owner(l.ID), Number: len(x.offsets)}, data)
 		if err != nil {
 			return nil, fmt.Errorf("store part %d of dead letter %s: %w", len(x.offsets), l.ID, err)
 		}
@@ -87,7 +90,7 @@ func encode(ctx context.Context, shelf Shelf, k kind, l consumer.Letter, limit i
 }
 
 // join returns the parts even when it fails to read them.
-func join(ctx context.Context, shelf Shelf, k kind, record []byte) (*consumer.Letter, []Part, error) {
+func join(ctx context.Context, partStore PartStore, k kind, record []byte) (*consumer.Letter, []Part, error) {
 	l, x, err := decode(k, record)
 	if err != nil {
 		return nil, nil, err
@@ -96,13 +99,16 @@ func join(ctx context.Context, shelf Shelf, k kind, record []byte) (*consumer.Le
 		return l, nil, nil
 	}
 
+	if partStore == nil {
+		return nil, nil, fmt.Errorf("%w: %s is in parts, and its Source has no PartStore", ErrUnreadable, l.ID)
+	}
 	parts := make([]Part, len(x.offsets))
 	for i, offset := range x.offsets {
 		parts[i] = Part{Owner: k.owner(l.ID), Number: i, Offset: offset}
 	}
 	var original []byte
 	for _, part := range parts {
-		data, err := shelf.GetPart(ctx, part)
+		data, err := partStore.GetPart(ctx, part)
 		if err != nil {
 			return nil, parts, fmt.Errorf("read part %d of dead letter %s: %w", part.Number, l.ID, err)
 		}

@@ -27,9 +27,9 @@ func CheckReplay(letters ...*consumer.Letter) error {
 }
 
 // EncodeReplay returns the record for the replay topic, of at most limit bytes.
-// A large replay gets parts of its own on the shelf, so any instance can join it
+// A large replay gets parts of its own in the PartStore, so any instance can join it
 // after the letter has been removed.
-func EncodeReplay(ctx context.Context, shelf Shelf, l *consumer.Letter, limit int) ([]byte, error) {
+func EncodeReplay(ctx context.Context, partStore PartStore, l *consumer.Letter, limit int) ([]byte, error) {
 	if err := CheckReplay(l); err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func EncodeReplay(ctx context.Context, shelf Shelf, l *consumer.Letter, limit in
 		replay.Lane, replay.Reason = l.Lane, l.Reason
 		replay.Message.Body, replay.Message.Headers, replay.Message.RecordKey = nil, nil, nil
 	}
-	return encode(ctx, shelf, kindReplay, replay, limit)
+	return encode(ctx, partStore, kindReplay, replay, limit)
 }
 
 // Removable returns the letters that are to be removed once their replays are stored.
@@ -66,20 +66,21 @@ type Replay struct {
 	Parts []Part
 }
 
-// An Inbox opens the records of one consumer's replay topic.
-type Inbox struct {
+// A ReplayReader opens the records of one consumer's replay topic.
+type ReplayReader struct {
 	Subscription consumer.Subscription
-	Shelf        Shelf
+	// Parts may be nil, as for [Encode].
+	Parts PartStore
 	// Sink takes the records that can't be read.
 	Sink consumer.Sink
 }
 
 // Open reads raw, a record of the replay topic as the broker delivered it. One
-// that can't be read becomes a dead letter. An error is the shelf's or the
+// that can't be read becomes a dead letter. An error is the PartStore's or the
 // sink's: leave the record unacknowledged and try again.
-func (in Inbox) Open(ctx context.Context, raw consumer.Message) (Replay, error) {
-	log := in.Subscription.Logger
-	l, parts, err := join(ctx, in.Shelf, kindReplay, raw.Body)
+func (rr ReplayReader) Open(ctx context.Context, raw consumer.Message) (Replay, error) {
+	log := rr.Subscription.Logger
+	l, parts, err := join(ctx, rr.Parts, kindReplay, raw.Body)
 	switch {
 	case err == nil:
 		if l.Lane != "" {
@@ -95,10 +96,10 @@ func (in Inbox) Open(ctx context.Context, raw consumer.Message) (Replay, error) 
 
 	sum := sha256.Sum256(appendTime([]byte(raw.Position.String()), raw.Position.Time))
 	l = &consumer.Letter{
-		ID: hex.EncodeToString(sum[:idSize/2]), Consumer: in.Subscription.Name, Message: raw,
+		ID: hex.EncodeToString(sum[:idSize/2]), Consumer: rr.Subscription.Name, Message: raw,
 		Reason: consumer.ReasonUnreadable, Error: err.Error(), Time: time.Now(),
 	}
-	if err := in.Sink.Put(ctx, l); err != nil {
+	if err := rr.Sink.Put(ctx, l); err != nil {
 		return Replay{}, fmt.Errorf("set aside the unreadable replay at %v: %w", raw.Position, err)
 	}
 	log.ErrorContext(ctx, "an unreadable replay is now a dead letter", "letter", l.ID, "error", err)

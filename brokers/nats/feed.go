@@ -48,8 +48,8 @@ type input struct {
 }
 
 func (f *feed) replayInput(b binding) *input {
-	inbox := letter.Inbox{Subscription: f.sub, Shelf: f.letters, Sink: f}
-	return &input{binding: b, part: "replay", inbox: &replayInbox{Inbox: inbox, letters: f.letters}}
+	inbox := letter.ReplayReader{Subscription: f.sub, Parts: f.letters, Sink: f}
+	return &input{binding: b, part: "replay", inbox: &replayInbox{ReplayReader: inbox, letters: f.letters}}
 }
 
 func (f *feed) Info() consumer.FeedInfo {

@@ -80,3 +80,5 @@ func (h *harness) Publish(t *testing.T, messages ...consumer.Message) {
 		require.NoError(t, err)
 	}
 }
+
+func (h *harness) Drop(t *testing.T) { require.NoError(t, h.stream.Purge(t.Context())) }

@@ -99,12 +99,12 @@ func (s *letterStream) publish(ctx context.Context, subject string, data []byte,
 	return fmt.Errorf("publish to stream %q: %w", s.config.Name, err)
 }
 
-// PutPart implements [letter.Shelf]. A part is found by its subject, so it needs no offset.
+// PutPart implements [letter.PartStore]. A part is found by its subject, so it needs no offset.
 func (s *letterStream) PutPart(ctx context.Context, part letter.Part, data []byte) (int64, error) {
 	return 0, s.publish(ctx, s.partSubject(part), data)
 }
 
-// GetPart implements [letter.Shelf].
+// GetPart implements [letter.PartStore].
 func (s *letterStream) GetPart(ctx context.Context, part letter.Part) ([]byte, error) {
 	stored, err := s.getFromLeader(ctx, map[string]string{"last_by_subj": s.partSubject(part)})
 	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {

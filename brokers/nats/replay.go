@@ -11,7 +11,7 @@ import (
 
 // A replayInbox opens replays, and removes the parts of those that are settled.
 type replayInbox struct {
-	letter.Inbox
+	letter.ReplayReader
 	letters *letterStream
 }
 
