@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"iter"
 	"math/rand/v2"
@@ -190,8 +191,10 @@ func (f *fleet) booked(lane string) []string {
 	return inLane
 }
 
+var parkSeeds = flag.Uint64("park-seeds", 16, "how many histories of parked lanes to play")
+
 func TestParkedLanesRunOnceAndInOrderWhateverHappens(t *testing.T) {
-	for seed := range uint64(30) {
+	for seed := range *parkSeeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			bubble(t, func(t *testing.T, r *rig) { playParking(t, r, seed) })

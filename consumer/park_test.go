@@ -92,7 +92,7 @@ func (r *rig) letters() (described []string) {
 
 func (r *rig) letter(key string) *consumer.Letter {
 	letters := r.broker.Letters()
-	return letters[slices.IndexFunc(letters, func(l *consumer.Letter) bool { return l.Message.Key == key })]
+	return new(*letters[slices.IndexFunc(letters, func(l *consumer.Letter) bool { return l.Message.Key == key })])
 }
 
 func (r *rig) closedLanes() int {
