@@ -186,13 +186,16 @@ func TestATombstoneStaysBetweenItsEntitysRecords(t *testing.T) {
 			return m
 		}
 		var ran calls
-		r.broker.Publish(record("3s", `{"account":"a"}`), record("2s", ""), record("1s", `{"account":"b"}`))
+		r.broker.Publish(record("5s", `{"account":"a"}`), record("4s", `{"account":"b"}`), record("3s", ""),
+			record("2s", `{"account":"c"}`), record("1s", `{"account":"d"}`))
 		r.lease(consumer.Config{OrderBy: consumer.Field("account")}, func(ctx context.Context, m *consumer.Message) error {
 			takes, _ := time.ParseDuration(m.Key)
 			time.Sleep(takes)
 			return ran.handle(ctx, m)
 		})
 		r.settle()
-		assert.Equal(t, []string{"3s", "2s", "1s"}, ran.list())
+		require.Len(t, ran.list(), 5)
+		assert.ElementsMatch(t, []string{"5s", "4s"}, ran.list()[:2])
+		assert.Equal(t, "3s", ran.list()[2])
 	})
 }

@@ -90,3 +90,31 @@ func TestARecordThatNeverSucceedsIsALetterAfterOneCall(t *testing.T) {
 		})
 	}
 }
+
+func TestARecordThatAlwaysLosesItsConnectionDoesNotRepeatTheCall(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		var charges calls
+		r.broker.Publish(msg("k", ""))
+		r.charge(r.database(), &charges, func(*instance, *consumer.Message) error { return faulty.ErrDown })
+		r.settle()
+		assert.Len(t, charges.list(), 1)
+		assert.Len(t, r.broker.Letters(), 1)
+	})
+}
+
+func TestRecordsThatAllFailWaitWithoutRepeatingTheirCalls(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		var charges calls
+		db, mended := r.database(), time.Now().Add(20*time.Minute)
+		r.publishLanes(5, 5)
+		r.charge(db, &charges, func(*instance, *consumer.Message) error {
+			if time.Now().Before(mended) {
+				return errPassing
+			}
+			return nil
+		})
+		r.settle()
+		assert.Len(t, charges.list(), 5)
+		assert.Len(t, db.rows(), 5)
+	})
+}

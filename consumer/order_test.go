@@ -37,6 +37,8 @@ func (d *dice) misbehave(m *consumer.Message) error {
 		return retry.Permanent(errPassing)
 	case d.roll(12) == 0:
 		return errPassing
+	case d.roll(15) == 0:
+		return serializationFailure{errPassing}
 	case d.roll(30) == 0:
 		return errDeadlock
 	}

@@ -19,7 +19,7 @@ type partition struct {
 
 	last          *Message
 	highestOffset int64
-	// entities has the latest message for each record key, where OrderBy may put those in different lanes.
+	// entities follows each record key, where OrderBy may put its messages in different lanes.
 	entities map[string]entity
 	pruneAt  int
 }
@@ -65,9 +65,11 @@ func sharePosition(a, b *Message) bool {
 	return vague || a.Key != b.Key || !bytes.Equal(a.Body, b.Body) || !bytes.Equal(a.RecordKey, b.RecordKey)
 }
 
-type entity struct {
-	gone      *atomic.Bool
-	tombstone bool
+// An entity counts the unfinished among its last tombstone, and the records since that.
+type entity struct{ tombstone, records *atomic.Int64 }
+
+func (e entity) idle() bool {
+	return e.records.Load() == 0 && (e.tombstone == nil || e.tombstone.Load() == 0)
 }
 
 // orderTombstones keeps a tombstone between its entity's other records. It has no body for
@@ -79,12 +81,20 @@ func (p *partition) orderTombstones(d *delivery) {
 	if p.entities == nil {
 		p.entities = map[string]entity{}
 	} else if len(p.entities) >= p.pruneAt {
-		maps.DeleteFunc(p.entities, func(_ string, e entity) bool { return e.gone.Load() })
+		maps.DeleteFunc(p.entities, func(_ string, e entity) bool { return e.idle() })
 		p.pruneAt = 2*len(p.entities) + 64
 	}
-	if last := p.entities[string(d.msg.RecordKey)]; last.tombstone || d.msg.Tombstone() {
-		d.After = last.gone
+	e := p.entities[string(d.msg.RecordKey)]
+	if d.msg.Tombstone() {
+		d.After, d.Gone = e.records, new(atomic.Int64)
+		e = entity{tombstone: d.Gone}
 	}
-	d.Gone = new(atomic.Bool)
-	p.entities[string(d.msg.RecordKey)] = entity{d.Gone, d.msg.Tombstone()}
+	if e.records == nil {
+		e.records = new(atomic.Int64)
+		p.entities[string(d.msg.RecordKey)] = e
+	}
+	if d.Gone == nil {
+		d.After, d.Gone = e.tombstone, e.records
+	}
+	d.Gone.Add(1)
 }

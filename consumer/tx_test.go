@@ -344,3 +344,25 @@ func TestContentionMakesNoLetterAndIsLoggedWhenItLasts(t *testing.T) {
 		assert.Contains(t, r.log.String(), "nothing but deadlocks or serialization failures")
 	})
 }
+
+func TestTheHalfOfABatchThatMeetsContentionStaysAheadOfTheOther(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		db, i := r.database(), r.instance()
+		require.NoError(t, consumer.Pause(t.Context(), i.store, "billing", "until a whole batch is waiting"))
+		r.publishLanes(4, 1)
+		failures := []error{errPassing, serializationFailure{errPassing}}
+		i.run(consumer.Config{}, consumer.TxBatch(db.attach(i), func(_ context.Context, tx *fakeTx, batch []*consumer.Message) (err error) {
+			for _, m := range batch {
+				tx.insert(m.Key)
+			}
+			if len(failures) > 0 {
+				err, failures = failures[0], failures[1:]
+			}
+			return err
+		}))
+		time.Sleep(time.Second)
+		require.NoError(t, consumer.Resume(t.Context(), i.store, "billing"))
+		r.settle()
+		assert.Equal(t, []string{"0", "1", "2", "3"}, db.rows())
+	})
+}

@@ -36,6 +36,8 @@ func Blame(ctx context.Context, s *keys.Store, f *Failure, used *Excuses) Kind {
 	switch {
 	case ctx.Err() != nil, errors.Is(f.Err, ErrNotStarted):
 		return Stopped
+	case IsBlamed(f.Err):
+		return Failed
 	case f.Contended || LostRace(f.Err):
 		return Contention
 	case f.Started.IsZero():
@@ -57,6 +59,19 @@ func Blame(ctx context.Context, s *keys.Store, f *Failure, used *Excuses) Kind {
 	used.transient = 0
 	return Failed
 }
+
+// Blamed marks an error that Blame has found to be the work's own, so that it finds so again.
+func Blamed(err error) error { return blamedError{err} }
+
+// IsBlamed reports whether err came from Blamed.
+func IsBlamed(err error) bool {
+	_, blamed := errors.AsType[blamedError](err)
+	return blamed
+}
+
+type blamedError struct{ error }
+
+func (e blamedError) Unwrap() error { return e.error }
 
 // LostRace recognizes a deadlock or a serialization failure in any SQL database that the work uses.
 func LostRace(err error) bool {

@@ -43,7 +43,7 @@ func Tx[T any](ctx context.Context, s *keys.TxStore[T], begin func() (*keys.Txn[
 // if the key is done.
 func (o Outcome) AsError() error {
 	switch {
-	case o.Err == nil && o.Kind == Busy:
+	case o.Err == nil && (o.Kind == Busy || o.Kind == Mismatch): // The next claim is told the same.
 		return ErrNotStarted
 	case o.Err == nil:
 		return nil

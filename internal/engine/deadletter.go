@@ -40,7 +40,7 @@ func (e *Engine) doChore(w *Worker) {
 		e.finishLease(j)
 		return
 	}
-	switch exhausted := j.Letter != nil && j.Letter.Reason == ReasonExhausted; {
+	switch exhausted := j.Letter != nil && j.Letter.Reason == ReasonExhausted && !attempt.IsBlamed(j.Letter.Err); {
 	case exhausted && e.inOutage(j, j.Letter.Err): // Its last attempt turned out to be the start of one.
 		j.Letter, j.attempts = nil, j.attempts-1
 	case exhausted && e.mayBeOutage(j):

@@ -20,7 +20,7 @@ type gate struct {
 	inside, ramp int
 }
 
-// Work resumes after an outage with rampFrom jobs at once, and each success adds one.
+// Work resumes after an outage with rampFrom jobs at once, and each that finishes adds one.
 const rampFrom, rampTo = 4, 1024
 
 // Pause holds all work back for that reason. An empty one resumes it.
@@ -77,7 +77,9 @@ func (e *Engine) admit(q *Queue, j *Job) {
 // exit notes that j's attempt is over. One that ran no handler gives its token back.
 func (e *Engine) exit(j *Job) {
 	if j.inside {
-		e.gate.inside--
+		if e.gate.inside--; j.finished && e.gate.ramp > 0 {
+			e.gate.ramp = (e.gate.ramp + 1) % rampTo
+		}
 	}
 	if j.paid {
 		e.gate.rate.tokens++
@@ -98,9 +100,6 @@ func (e *Engine) Readmit(ctx context.Context, jobs []*Job) bool {
 		if !j.paid {
 			unpaid++
 		}
-	}
-	if unpaid == 0 && len(jobs) == 1 {
-		return true
 	}
 	e.mu.Lock()
 	open, wait := e.gate.paused == "" && !e.outage.suspected, time.Duration(0)

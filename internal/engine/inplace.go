@@ -30,14 +30,16 @@ func (e *Engine) RetryInPlace(j *Job, claim *keys.Claim, step func(attempt int) 
 		if kind == attempt.Failed {
 			e.NoteFailure(j, err)
 		}
-		switch {
-		case kind == attempt.Stopped, kind == attempt.Failed && retry.IsPermanent(err):
+		switch last := e.Retry.Exhausted(j.attempts + 1); {
+		case kind == attempt.Stopped:
 			return err
-		case kind != attempt.Failed || retry.IsSnooze(err) || e.inOutage(j, err):
+		case kind == attempt.Failed && retry.IsPermanent(err):
+			return attempt.Blamed(err)
+		case kind != attempt.Failed || retry.IsSnooze(err) || e.inOutage(j, err) || last && e.mayBeOutage(j):
 			j.delay()
 			wait = max(wait, j.wait)
-		case e.Retry.Exhausted(j.attempts + 1):
-			return err
+		case last:
+			return attempt.Blamed(err)
 		default:
 			j.attempts++
 			if e.report(j, observe.Failed, 0); !waitGiven {

@@ -14,7 +14,7 @@ import (
 // Invoke calls a handler for the jobs, under the timeout, and turns its panic into an error.
 func (e *Engine) Invoke(ctx context.Context, handle func(context.Context) error, jobs ...*Job) (err error) {
 	for _, j := range jobs {
-		j.paid, j.failuresBefore = false, e.outage.failures.Load()
+		j.paid, j.failuresBefore, j.disprovedBefore = false, e.outage.failures.Load(), e.outage.disproved.Load()
 	}
 	e.handling.Add(1)
 	defer e.handling.Add(-1)

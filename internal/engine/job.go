@@ -42,9 +42,9 @@ type Job struct {
 	// Unconfirmed is a transaction's failure that has yet to be blamed on the message.
 	Unconfirmed *attempt.Failure
 	Tx          TxHints
-	// After, if set, is a job in another lane that has to leave the engine before this one
-	// starts. Gone, if set, is where this job says that it has.
-	After, Gone *atomic.Bool
+	// After and Gone, if set, count jobs that the engine holds. This one doesn't start until
+	// After is zero, and takes one off Gone when it leaves.
+	After, Gone *atomic.Int64
 
 	partition *Partition
 	lane      *lane
@@ -57,10 +57,11 @@ type Job struct {
 	// inside is set from the gate to the end of an attempt, and paid until that has used its
 	// token. probe lets it through the gate during an outage.
 	inside, paid, probe bool
-	// failedAt is the number of its last failure, and failuresBefore of the last one of any
-	// job before its latest run. onItsOwn is set once it has failed again after a success.
-	failedAt, failuresBefore uint64
-	onItsOwn                 bool
+	// failedAt is the number of its last failure. failuresBefore and disprovedBefore are the
+	// outage rule's counts at the start of its latest run.
+	failedAt, failuresBefore, disprovedBefore uint64
+	// onItsOwn is set once it has failed again after a success.
+	onItsOwn, failedAsProbe bool
 	// lease is the attempt under way, from its claim until that has ended. endFailed marks one
 	// whose commit or release has to be sent again.
 	lease     *attempt.Lease
@@ -97,7 +98,7 @@ func (j *Job) Stopping() context.Context { return j.partition.stopping }
 // Stopped reports whether Stopping has ended.
 func (j *Job) Stopped() bool { return j.partition.stopping.Err() != nil }
 
-func (j *Job) waitsForAnother() bool { return j.After != nil && !j.After.Load() }
+func (j *Job) waitsForAnother() bool { return j.After != nil && j.After.Load() > 0 }
 
 // droppable reports whether the engine can simply forget the job.
 func (j *Job) droppable() bool { return j.lease == nil && j.Stopped() }

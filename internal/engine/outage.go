@@ -71,13 +71,15 @@ func (e *Engine) SpendAttempts() {
 // NoteFailure takes the error of a handler that ran for j alone as evidence. It comes before
 // the key is released, so that few more calls reach a dependency that is down.
 func (e *Engine) NoteFailure(j *Job, err error) {
-	if retry.IsPermanent(err) || retry.IsSnooze(err) || errors.Is(err, attempt.ErrNotStarted) || attempt.LostRace(err) || e.Working.Err() != nil {
+	if retry.IsPermanent(err) || retry.IsSnooze(err) || attempt.IsBlamed(err) ||
+		errors.Is(err, attempt.ErrNotStarted) || attempt.LostRace(err) || e.Working.Err() != nil {
 		return
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	r, named := &e.outage, retry.IsOutage(err)
-	failedAgain := j.failedAt != 0 && j.failedAt <= r.disproved.Load()
+	failedAgain := j.failedAt != 0 && j.failedAt <= j.disprovedBefore
+	j.failedAsProbe = j.probe
 	j.onItsOwn = j.arrival <= r.spendUpTo || !named && (e.NoOutageRule || !r.declared && (j.onItsOwn || failedAgain))
 	j.failedAt = r.failures.Add(1)
 	if r.troubled.Store(true); j.onItsOwn {
@@ -112,9 +114,7 @@ func (e *Engine) noteSuccess(j *Job, committed bool) {
 	defer e.mu.Unlock()
 	if committed {
 		r.disproved.Store(max(r.disproved.Load(), j.failuresBefore))
-		if r.successes++; e.gate.ramp > 0 {
-			e.gate.ramp = (e.gate.ramp + 1) % rampTo
-		}
+		r.successes++
 	}
 	// A lease's commit comes late, when it says nothing of the failures since its handler returned.
 	recent := committed == (j.lease == nil)
@@ -123,7 +123,7 @@ func (e *Engine) noteSuccess(j *Job, committed bool) {
 		e.endOutage()
 		e.dispatch()
 	}
-	r.troubled.Store(r.suspected || len(r.streak) > 0 || e.gate.ramp > 0 || r.successes <= outageLanes || r.disproved.Load() < r.failures.Load())
+	r.troubled.Store(r.suspected || len(r.streak) > 0 || r.successes <= outageLanes || r.disproved.Load() < r.failures.Load())
 }
 
 func (e *Engine) endOutage() {
@@ -164,10 +164,8 @@ func (e *Engine) probe() {
 	if time.Since(r.since) >= declareAfter {
 		e.Outages.Report(handlerPart, fmt.Errorf("no message succeeds, so none spends an attempt; if the messages are at fault, "+
 			"run `semel resume --spend-attempts --name %s`; the last error: %s", e.Name, attempt.ErrorText(r.lastErr)))
-		if !r.declared {
-			r.declared = true
-			e.sweep()
-		}
+		r.declared = true
+		e.sweep() // It gives back the keys that were claimed ahead.
 	}
 	r.probes++
 	from, at, waiting := r.held, 0, false
@@ -197,7 +195,7 @@ func (e *Engine) probe() {
 func (e *Engine) inOutage(j *Job, err error) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return j.arrival > e.outage.spendUpTo && (retry.IsOutage(err) || e.outage.suspected && !e.NoOutageRule)
+	return j.arrival > e.outage.spendUpTo && (retry.IsOutage(err) || (e.outage.suspected || j.failedAsProbe) && !e.NoOutageRule)
 }
 
 // mayBeOutage reports whether lanes that are running or about to could yet show that j's

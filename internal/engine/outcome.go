@@ -90,7 +90,7 @@ func (e *Engine) failed(j *Job, err error) {
 		e.report(j, observe.Snoozed, 0)
 		j.wait, j.delays = max(wait, time.Millisecond), 0
 		return
-	case !permanent && e.inOutage(j, err):
+	case !permanent && !attempt.IsBlamed(err) && e.inOutage(j, err):
 		e.report(j, observe.Failed, 0)
 		j.delay()
 		j.wait = max(j.wait, wait)

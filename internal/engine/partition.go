@@ -66,7 +66,7 @@ func (e *Engine) count(j *Job, change int) {
 		return
 	}
 	if e.intake.finished++; j.Gone != nil {
-		j.Gone.Store(true)
+		j.Gone.Add(-1)
 	}
 	if p.wantsRoom && p.room().messages > 0 {
 		p.wantsRoom = false

@@ -2,9 +2,9 @@ package txbatch
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/engine"
 	"github.com/semel-go/semel/store/driver"
 )
 
@@ -21,23 +21,17 @@ const (
 	transactionsPart = "transactions"
 )
 
-// execute finishes as many of the items as it can, keeping each lane's order.
+// execute finishes as many of the items as it can. The others leave the batch, so that
+// nothing behind them in their lanes runs before them.
 func (m *mode[T]) execute(items []batchItem) {
-	for _, it := range items {
-		if it.Stopped() {
-			it.leave()
-		}
-	}
-	if items = slices.DeleteFunc(slices.Clone(items), batchItem.hasLeft); len(items) == 0 {
-		return
-	}
+	defer leaveUnfinished(items)
 	t := &transaction[T]{mode: m, items: items}
 	switch out := t.try(); {
 	case out.Err == nil, out.Kind == attempt.Stopped: // What is unfinished goes back to its lane.
 	case t.txn == nil:
 		m.postpone(items, out)
 	case errors.Is(out.Err, errStartOver):
-		m.execute(items)
+		m.executeAgain(items)
 	case errors.Is(out.Err, driver.ErrTxNotShareable) && len(t.suspects) == 1 && len(items) > 1:
 		items[t.suspects[0]].Tx.Solo = true
 		m.size.reduce(t.start, noSharing)
@@ -56,9 +50,34 @@ func (m *mode[T]) execute(items []batchItem) {
 	}
 }
 
+func leaveUnfinished(items []batchItem) {
+	for _, it := range items {
+		if it.index >= it.lane.finished {
+			it.leave()
+		}
+	}
+}
+
+// executeAgain is execute for what is left of a batch that failed, if the gate allows it.
+func (m *mode[T]) executeAgain(items []batchItem) {
+	defer leaveUnfinished(items)
+	var left []batchItem
+	var jobs []*engine.Job
+	for _, it := range items {
+		if it.Stopped() {
+			it.leave()
+		} else if !it.hasLeft() {
+			left, jobs = append(left, it), append(jobs, it.Job)
+		}
+	}
+	if len(left) > 0 && m.Readmit(left[0].Stopping(), jobs) {
+		m.execute(left)
+	}
+}
+
 func (m *mode[T]) executeHalves(items []batchItem) {
-	m.execute(items[:len(items)/2])
-	m.execute(items[len(items)/2:])
+	m.executeAgain(items[:len(items)/2])
+	m.executeAgain(items[len(items)/2:])
 }
 
 // isolate runs the items again without the one that failed. Those before it have
@@ -67,7 +86,7 @@ func (m *mode[T]) isolate(t *transaction[T], failure attempt.Failure) {
 	i := t.suspects[0]
 	failed := t.items[i]
 	failed.leave()
-	m.execute(t.items[:i])
+	m.executeAgain(t.items[:i])
 	// It is likely to fail again, so it no longer puts a batch at risk. And if other
 	// handlers ran before it, it may have failed over what they did.
 	if failed.Tx.Solo = true; i == t.work[0] && failed.isHead() {

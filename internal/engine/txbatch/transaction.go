@@ -42,11 +42,7 @@ func (t *transaction[T]) try() attempt.Outcome {
 	if len(t.items) == 1 && first.Tx.Conflicts >= quietAfter {
 		slots = t.Concurrency
 	}
-	jobs := make([]*engine.Job, len(t.items))
-	for i, it := range t.items {
-		jobs[i] = it.Job
-	}
-	if !t.Readmit(first.Stopping(), jobs) || !t.Slots.Enter(first.Stopping(), slots) {
+	if !t.Slots.Enter(first.Stopping(), slots) {
 		return attempt.Outcome{Kind: attempt.Stopped}
 	}
 	defer t.Slots.Leave(slots)
