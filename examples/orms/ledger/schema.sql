@@ -1,0 +1,1 @@
+create table entries (ref text not null, cents bigint not null);
