@@ -44,6 +44,9 @@ type reader struct {
 	reconnects uint64
 	// leader names the durable's leader at the start, and its time in office.
 	leader string
+	// growth is how many times its size on the wire a message of the last pull took in the engine, at most.
+	// Many small headers take several times as much.
+	growth int
 	// released is set if handlers may still be running when the partition has ended.
 	released bool
 }
@@ -166,6 +169,7 @@ func (r *reader) fetch(ctx context.Context, start *jetstream.ConsumerInfo, endPa
 			<-ctx.Done() // The engine is stopping, and a new reader would find no room either.
 			break
 		}
+		bytes, r.growth = max(bytes/max(r.growth, 1), 1), 1
 		err := p.pull(ctx, messages, bytes, take, onStop)
 		switch {
 		case fatal != nil || ctx.Err() != nil:
@@ -215,6 +219,7 @@ func (r *reader) deliver(ctx context.Context, f fetched) error {
 	case isDeleteMarker(f.msg) || !r.shard.takes(&m):
 		f.receipt.Ack()
 	default:
+		r.growth = max(r.growth, (m.Size()+f.msg.Size()/2)/f.msg.Size())
 		r.partition.Deliver(m, f.receipt)
 	}
 	return nil

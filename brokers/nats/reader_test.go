@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -81,6 +82,18 @@ func TestASlowInstanceLeavesWorkForAnother(t *testing.T) {
 	v.await(20)
 	open()
 	assert.ElementsMatch(t, bodies, v.await(30))
+}
+
+func TestAPullAllowsForWhatHeadersTakeOnceTheyAreParsed(t *testing.T) {
+	t.Parallel()
+	h, v := newHarness(t, testenv.NATS(t)), newService(t)
+	m := consumer.Message{Headers: slices.Repeat(consumer.Headers{{Name: "a", Value: "b"}}, 5000)}
+	h.Publish(t, slices.Repeat([]consumer.Message{m}, 100)...)
+	v.config.MaxBytes, v.config.ShutdownTimeout = 20*m.Size(), time.Millisecond
+	stuck, _ := gate()
+	v.start(h.source(t), stuck)
+	held := h.awaitDurable(t, func(info *jetstream.ConsumerInfo) bool { return info.NumAckPending >= 10 && info.NumWaiting == 0 })
+	assert.LessOrEqual(t, held.NumAckPending, 21)
 }
 
 func TestRedeliveryJoinsTheHeldMessage(t *testing.T) {

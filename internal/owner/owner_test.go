@@ -172,7 +172,9 @@ func TestARolesRecordIsANoteThatNamesItAndIsPurged(t *testing.T) {
 			t.Errorf("while it runs, the owners are %q", owners)
 		}
 		i.stop()
-		<-i.done
+		if err := <-i.done; err != nil {
+			t.Fatal(err)
+		}
 		if owners := roles(); len(owners) != 1 || owners[0] != "" {
 			t.Errorf("after it stopped, the owners are %q", owners)
 		}
