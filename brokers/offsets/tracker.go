@@ -6,7 +6,6 @@
 package offsets
 
 import (
-	"container/list"
 	"sync"
 
 	"github.com/semel-go/semel/consumer"
@@ -14,25 +13,31 @@ import (
 
 // A Tracker knows how far one partition's work is finished. It holds only the
 // unfinished offsets, so a stuck record costs no more memory as others pass it.
-// It is safe for concurrent use.
+// Make one with [NewTracker]. It is safe for concurrent use.
 type Tracker struct {
-	mu         sync.Mutex
-	unfinished list.List // of *receipt, in the order of their offsets
+	mu sync.Mutex
+	// unfinished is the sentinel of a ring of receipts, in the order of their offsets.
+	unfinished receipt
 	next       int64
 }
 
 // NewTracker returns a Tracker for a partition that is read from the offset next.
-func NewTracker(next int64) *Tracker { return &Tracker{next: next} }
+func NewTracker(next int64) *Tracker {
+	t := &Tracker{next: next}
+	t.unfinished.before, t.unfinished.after = &t.unfinished, &t.unfinished
+	return t
+}
 
 // Track notes that the record at offset is being delivered, and returns the receipt
 // for [consumer.Partition.Deliver]. Offsets may have gaps. One that goes back has
 // the effect of [Tracker.MoveTo].
 func (t *Tracker) Track(offset int64) consumer.Receipt {
-	r := &receipt{tracker: t, offset: offset}
+	r := &receipt{tracker: t, offset: offset, after: &t.unfinished}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.forgetFrom(offset)
-	r.element, t.next = t.unfinished.PushBack(r), offset+1
+	r.before = t.unfinished.before
+	r.before.after, t.unfinished.before, t.next = r, r, offset+1
 	return r
 }
 
@@ -47,8 +52,8 @@ func (t *Tracker) MoveTo(next int64) {
 }
 
 func (t *Tracker) forgetFrom(offset int64) {
-	for last := t.unfinished.Back(); last != nil && last.Value.(*receipt).offset >= offset; last = t.unfinished.Back() {
-		t.unfinished.Remove(last)
+	for t.unfinished.before != &t.unfinished && t.unfinished.before.offset >= offset {
+		t.unfinished.before.unlink()
 	}
 }
 
@@ -64,20 +69,27 @@ func (t *Tracker) Next() int64 {
 func (t *Tracker) Watermark() int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if oldest := t.unfinished.Front(); oldest != nil {
-		return oldest.Value.(*receipt).offset
+	if oldest := t.unfinished.after; oldest != &t.unfinished {
+		return oldest.offset
 	}
 	return t.next
 }
 
 type receipt struct {
-	tracker *Tracker
-	offset  int64
-	element *list.Element
+	tracker       *Tracker
+	offset        int64
+	before, after *receipt // nil once it has left the ring
 }
 
 func (r *receipt) Ack() {
 	r.tracker.mu.Lock()
 	defer r.tracker.mu.Unlock()
-	r.tracker.unfinished.Remove(r.element) // which does nothing if it was forgotten
+	r.unlink()
+}
+
+func (r *receipt) unlink() {
+	if r.after != nil {
+		r.before.after, r.after.before = r.after, r.before
+		r.before, r.after = nil, nil
+	}
 }

@@ -34,7 +34,11 @@ func TestTrackerHoldsOnlyTheUnfinishedAndNeverPassesOne(t *testing.T) {
 		}
 		require.Equal(t, want, tracker.Watermark())
 		require.Equal(t, next, tracker.Next())
-		require.Len(t, open, tracker.unfinished.Len())
+		held := 0
+		for r := tracker.unfinished.after; r != &tracker.unfinished; r = r.after {
+			held++
+		}
+		require.Len(t, open, held)
 	}
 }
 
