@@ -52,7 +52,7 @@ type Config struct {
 	ClientID string
 	// Dial opens a connection, before TLS. The default is a net.Dialer's.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
-	// Options go to each franz-go client: hooks, a logger, timeouts, versions or
+	// Options go to each of several franz-go clients: hooks, a logger, timeouts, versions or
 	// balancers. One that would break a promise, or have no effect, is refused.
 	Options []kgo.Opt
 }

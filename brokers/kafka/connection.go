@@ -32,7 +32,8 @@ func (c Config) clientOptions() ([]kgo.Opt, error) {
 	case c.SASL != nil:
 		options = append(options, kgo.SASL(kafkaGoLogin{c.SASL}))
 	case c.Login != nil:
-		options = append(options, kgo.SASL(c.Login))
+		// Without its Close method, which the first of several clients to end would call.
+		options = append(options, kgo.SASL(struct{ kgosasl.Mechanism }{c.Login}))
 	}
 	return slices.Clip(append(options, c.Options...)), nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	kgosasl "github.com/twmb/franz-go/pkg/sasl"
 	kplain "github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/semel-go/semel/brokers/kafka"
@@ -180,6 +181,24 @@ func TestEachSASLMechanismLogsInOrIsRefusedAtStart(t *testing.T) {
 		in.expect("a")
 		in.stop()
 	}
+}
+
+// closingLogin ends for good when it is closed, as franz-go's Kerberos does.
+type closingLogin struct {
+	kgosasl.Mechanism
+	closed *atomic.Bool
+}
+
+func (l closingLogin) Close() { l.closed.Store(true) }
+
+func TestLoginOutlivesTheClientsThatUseIt(t *testing.T) {
+	t.Parallel()
+	c := realCluster(t).create(1)
+	brokers, user, password := testenv.KafkaSASL(t)
+	login := closingLogin{kplain.Auth{User: user, Pass: password}.AsMechanism(), new(atomic.Bool)}
+	c.config.Brokers, c.config.Login = brokers, login
+	require.NoError(t, c.check())
+	assert.False(t, login.closed.Load())
 }
 
 func loopbackTLS() (server, client *tls.Config) {

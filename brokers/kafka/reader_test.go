@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -18,11 +19,15 @@ import (
 	"github.com/semel-go/semel/internal/testing/testenv"
 )
 
-func (c *cluster) reader(adjust ...func(*kafkago.ReaderConfig)) *kafkago.Reader {
-	config := kafkago.ReaderConfig{
+func (c *cluster) readerConfig() kafkago.ReaderConfig {
+	return kafkago.ReaderConfig{
 		Brokers: c.config.Brokers, GroupID: c.name, Topic: c.topic,
 		MaxWait: 100 * time.Millisecond, HeartbeatInterval: 100 * time.Millisecond, JoinGroupBackoff: 100 * time.Millisecond,
 	}
+}
+
+func (c *cluster) reader(adjust ...func(*kafkago.ReaderConfig)) *kafkago.Reader {
+	config := c.readerConfig()
 	for _, change := range adjust {
 		change(&config)
 	}
@@ -41,7 +46,12 @@ type readerPerRun struct {
 
 func (s readerPerRun) Open(ctx context.Context, sub consumer.Subscription) (consumer.Feed, error) {
 	s.cluster.name = sub.Name
-	return kafka.NewReaderSource(s.cluster.reader()).Open(ctx, sub)
+	reader := kafkago.NewReader(s.cluster.readerConfig()) // which the feed closes
+	feed, err := kafka.NewReaderSource(reader).Open(ctx, sub)
+	if err != nil {
+		err = errors.Join(err, reader.Close())
+	}
+	return feed, err
 }
 
 func (h readerHarness) Source(*testing.T) brokertest.Source {
@@ -114,6 +124,7 @@ func TestReaderReportsDeletedRecordsAndItsBacklog(t *testing.T) {
 	in.expect("6")
 	eventually(t, "both are reported", func() bool { return in.lost.Load() == 4 && in.backlog.Load() == 3 })
 	assert.Contains(t, in.log.String(), "from=2 to=5")
+	assert.Never(t, func() bool { return in.backlog.Load() != 3 }, 4*time.Second, 10*time.Millisecond, "the replays' group reports none")
 }
 
 func TestReaderThatStandsStillSaysWhy(t *testing.T) {

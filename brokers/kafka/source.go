@@ -85,6 +85,9 @@ func (s *Source) open(ctx context.Context, sub consumer.Subscription, group stri
 	if s.err == nil && len(s.topics) == 0 && s.pattern == nil {
 		return nil, errors.New("kafka: Config.Topics is empty; name at least one topic")
 	}
+	if s.config.Start.latest && sub.Store == nil {
+		return nil, errors.New("kafka: Latest needs Subscription.Store, to keep where the group began")
+	}
 	c, err := s.connect()
 	if err != nil {
 		return nil, err

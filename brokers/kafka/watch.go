@@ -108,6 +108,8 @@ func (m *member) watchBacklog() {
 			}
 			backlog += p.backlog()
 		}
-		m.in.Backlog(backlog)
+		if m.group != m.replayTopic { // beside a Reader, which reports its own
+			m.in.Backlog(backlog)
+		}
 	}
 }
