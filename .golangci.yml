@@ -74,7 +74,7 @@ linters:
             - {pkg: github.com/semel-go/semel/brokers, desc: a store knows nothing of brokers}
             - {pkg: github.com/semel-go/semel/outbox, desc: a store has its contract in internal/outboxdb}
         tooling:
-          files: [$all, "!$test", &programs "!**/{bench,cmd,examples,faults,internal/open,internal/testing/servers,internal/testing/testenv}/**"]
+          files: [$all, "!$test", &programs "!**/{bench,cmd,examples,faults,internal/open,internal/testing/browser,internal/testing/servers,internal/testing/testenv}/**"]
           deny:
             - {pkg: github.com/semel-go/semel/internal/open, desc: it links every client library}
             - {pkg: github.com/semel-go/semel/internal/testing/servers, desc: it links every client library}

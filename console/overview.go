@@ -84,14 +84,15 @@ func (c *console) outboxes(_ *reply, r *http.Request) (any, error) {
 func (c *console) count(_ *reply, r *http.Request, name string) (any, error) {
 	var view struct {
 		Letters *int `json:"letters"`
+		Bytes   int  `json:"bytes"`
 	}
-	counts, err := c.system.CountLetters(r.Context(), name)
+	counts, bytes, err := c.system.CountLetters(r.Context(), name)
 	if ops.Failed(err) && !errors.Is(err, letter.ErrNotSetUp) {
 		return nil, err
 	} else if counts == nil {
 		return view, nil
 	}
-	view.Letters = new(0)
+	view.Letters, view.Bytes = new(0), bytes
 	for _, count := range counts {
 		*view.Letters += count
 	}

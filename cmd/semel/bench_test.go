@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"crypto/rand"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -38,10 +37,7 @@ func measure(b *testing.B, sh shell, label string, wantLines int, args ...string
 			b.ReportMetric((cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(), label+"-cpu-s")
 			return
 		case <-time.After(5 * time.Millisecond):
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
-			if _, after, found := strings.Cut(string(status), "VmHWM:"); found {
-				_, _ = fmt.Sscan(after, &peak)
-			}
+			peak = max(peak, peakKiB(cmd.Process.Pid))
 		}
 	}
 }

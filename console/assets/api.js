@@ -43,14 +43,15 @@ async function* lines(body) {
 
 const sleep = milliseconds => new Promise(resolve => setTimeout(resolve, milliseconds));
 
-// poll repeats step until signal ends, but not while the page is hidden. After a success it
-// rests for at least restFactor times as long as that took, so that watching a large system
-// takes a fixed small share of its time.
-export async function poll(signal, every, restFactor, step) {
+// poll repeats step until signal ends, but not while the page is hidden. A step that has read much
+// returns a longer rest, in milliseconds, and one that failed returns nothing. Any time that
+// a step takes beyond what a slow network explains is followed by a hundred times as much rest.
+export async function poll(signal, every, step) {
+  const networkTime = 1000, longestRest = 600_000;
   while (!signal.aborted) {
     const start = performance.now();
-    const succeeded = !document.hidden && await step();
-    const longestRest = 600_000;
-    await sleep(Math.max(every, succeeded ? Math.min((performance.now() - start) * restFactor, longestRest) : 0));
+    const asked = document.hidden ? undefined : await step();
+    const rest = asked === undefined ? 0 : Math.max(asked, 100 * (performance.now() - start - networkTime));
+    await sleep(Math.min(Math.max(every, rest), longestRest));
   }
 }

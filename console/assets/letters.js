@@ -40,7 +40,7 @@ export function letters({setup, params, signal, draw, reload}) {
       event.preventDefault();
       location.assign(link({text: event.target.elements.text.value.trim(), reason: '', group: ''}));
     };
-    return h('form.filter', {role: 'search', onsubmit},
+    return h('form.filter', {role: 'search', 'data-key': filter.text, onsubmit},
       h('input', {name: 'text', type: 'search', value: filter.text, placeholder: 'Search errors, keys and topics', 'aria-label': 'Search the dead letters'}),
       h('button', 'Search'));
   }
@@ -81,11 +81,11 @@ export function letters({setup, params, signal, draw, reload}) {
   function rows() {
     if (listing.letters.length === 0) return complete && empty('No letters here', h('a', {href: link({reason: '', group: ''})}, 'Show all letters'));
     return table(
-      [[checkbox('Select this page', listing.letters.map(l => l.id)), 'choose'], ['Key'], ['Error', 'wide'], ['Reason'], ['Failed', 'number']],
+      [[checkbox('Select this page', listing.letters.map(l => l.id)), 'choose'], ['Key'], ['Error', 'wide'], ['Topic'], ['Reason'], ['Failed', 'number']],
       listing.letters.map(l => ({key: l.id, cells: [
         checkbox(`Select ${l.key || l.id}`, [l.id]),
-        [h('a.code.open', {href: href('letter', {consumer, id: l.id})}, l.key || '(no key)'), h('div.muted', l.topic)],
-        h('span.clipped', l.error), badge(l.reason), age(l.time),
+        h('a.code.open', {href: href('letter', {consumer, id: l.id})}, l.key || '(no key)'),
+        h('span.clipped', l.error), h('span.topic', l.topic), badge(l.reason), age(l.time),
       ]})));
   }
 

@@ -6,6 +6,9 @@ import {ask, field} from './dialog.js';
 import {h} from './dom.js';
 import {badge, duration, empty, href, loading, lookupLink, number, plural, since, table, trouble} from './parts.js';
 
+// Counting reads every letter and every event. These rests, in milliseconds, are about a hundred times what that takes.
+const restForEachByte = 0.001, restForEachEvent = 0.02;
+
 export function overview({setup, signal, draw}) {
   let consumers = setup.store ? null : setup.consumers.map(consumer => ({consumer}));
   let outboxes = [], counting = false;
@@ -21,11 +24,17 @@ export function overview({setup, signal, draw}) {
     consumers?.map(activity => consumerCard(activity, counts.get(activity.consumer), setup, readConsumers)),
     outboxes.map(outboxCard));
 
-  // attempt runs one read, and shows its result or its failure.
+  // attempt runs one read, shows its result or its failure, and returns what it returns.
   async function attempt(part, read) {
-    failures[part] = await read().then(() => null, failure => failure);
-    redraw();
-    return !failures[part];
+    try {
+      const rest = await read();
+      failures[part] = null;
+      return rest;
+    } catch (failure) {
+      failures[part] = failure;
+    } finally {
+      redraw();
+    }
   }
 
   const readConsumers = () => attempt('store', async () => {
@@ -40,29 +49,32 @@ export function overview({setup, signal, draw}) {
   const readOutboxes = () => attempt('outboxes', async () => {
     outboxes = await call('outboxes', {}, {signal});
     for (const {name, backlog} of outboxes) record(`outbox ${name}`, backlog);
+    return outboxes.reduce((rest, {backlog}) => rest + backlog * restForEachEvent, 0);
   });
 
   const countLetters = () => attempt('broker', async () => {
+    let rest = 0;
     for (const {consumer} of consumers) {
-      const {letters} = await call('count', {consumer}, {signal});
+      const {letters, bytes} = await call('count', {consumer}, {signal});
       counts.set(consumer, {letters, time: Date.now()});
       record(`letters ${consumer}`, letters);
+      rest += bytes * restForEachByte;
       redraw();
     }
+    return rest;
   });
 
-  // A count reads every letter, so it gets a hundredth of the time.
   function startCounting() {
     if (counting || !setup.broker || consumers.length === 0) return;
     counting = true;
-    poll(signal, 3000, 100, countLetters);
+    poll(signal, 3000, countLetters);
   }
 
   signal.addEventListener('abort', interrupt);
   redraw();
-  if (setup.store) poll(signal, 2000, 0, readConsumers);
+  if (setup.store) poll(signal, 2000, readConsumers);
   else startCounting();
-  if (setup.outboxes) poll(signal, 2000, 100, readOutboxes);
+  if (setup.outboxes) poll(signal, 2000, readOutboxes);
 }
 
 const tile = (label, series, value, detail) => h('div.tile', {'data-key': label},

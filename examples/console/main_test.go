@@ -26,7 +26,9 @@ func TestTheDemoHasAStuckAccountAndDeadLetters(t *testing.T) {
 	require.NoError(t, err)
 	url := strings.TrimSpace(line[strings.Index(line, "http"):])
 
-	for path, want := range map[string]string{"api/consumers": "locked for an audit", "api/letters?consumer=billing": "the card was declined"} {
+	for path, want := range map[string]string{
+		"api/consumers": "locked for an audit", "api/letters?consumer=billing": "the card was declined", "api/outboxes": `"backlog":`,
+	} {
 		require.EventuallyWithT(t, func(c *assert.CollectT) {
 			response, err := http.Get(url + path)
 			require.NoError(c, err)

@@ -117,7 +117,7 @@ func (e *Explanation) addLetter(l *consumer.Letter) {
 }
 
 // addReport adds what the instance that holds the message tells. That is all there is to
-// know of a transaction that keeps failing, as it leaves no record.
+// know of one that has yet to start, or whose transactions have left no record.
 func (e *Explanation) addReport(instance string, m *status.Message) {
 	if e.Key == "" {
 		e.Key = m.Key

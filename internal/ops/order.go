@@ -47,6 +47,7 @@ func (o *replayOrder) plan() []plannedLetter {
 	for i, p := range o.partitions {
 		plan[i], o.letters[p] = o.letters[p][0], o.letters[p][1:]
 	}
+	*o = replayOrder{} // The plan has it all now, and it may be large.
 	return plan
 }
 
@@ -70,9 +71,9 @@ func visitInOrder(ctx context.Context, letters consumer.DeadLetters, plan []plan
 	for turn, p := range plan {
 		turns[p.id], bytesBefore[turn+1] = turn, bytesBefore[turn]+p.size
 	}
-	next, held, listed := 0, map[int]*consumer.Letter{}, map[string]bool{}
+	next, held, listed := 0, map[int]*consumer.Letter{}, make([]bool, len(plan))
 	advance := func(pastMissing bool) error {
-		for ; next < len(plan) && (held[next] != nil || pastMissing && !listed[plan[next].id]); next++ {
+		for ; next < len(plan) && (held[next] != nil || pastMissing && !listed[next]); next++ {
 			if l := held[next]; l != nil {
 				if err := visit(l); err != nil {
 					return err
@@ -92,7 +93,7 @@ func visitInOrder(ctx context.Context, letters consumer.DeadLetters, plan []plan
 		if !planned || turn < next {
 			continue
 		}
-		if listed[l.ID] = true; bytesBefore[turn]-bytesBefore[next] < maxHeldBytes {
+		if listed[turn] = true; bytesBefore[turn]-bytesBefore[next] < maxHeldBytes {
 			held[turn] = l
 		}
 		if err := advance(false); err != nil || next == len(plan) {
@@ -100,5 +101,5 @@ func visitInOrder(ctx context.Context, letters consumer.DeadLetters, plan []plan
 		}
 	}
 	err := advance(true)
-	return slices.DeleteFunc(plan[next:], func(p plannedLetter) bool { return !listed[p.id] }), err
+	return slices.DeleteFunc(plan[next:], func(p plannedLetter) bool { return !listed[turns[p.id]] }), err
 }

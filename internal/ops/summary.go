@@ -105,22 +105,23 @@ func (s *Summary) count(r store.Record) {
 	}
 }
 
-// CountLetters counts a consumer's dead letters by reason. It returns nil without a broker, and
-// for a consumer that keeps none there, unless there is no store either to tell of it.
-func (s *System) CountLetters(ctx context.Context, name string) (map[consumer.Reason]int, error) {
+// CountLetters counts a consumer's dead letters by reason, and says about how many bytes that read. It returns
+// no counts without a broker, or for a consumer that keeps no letters there, if there is a store to tell of it.
+func (s *System) CountLetters(ctx context.Context, name string) (counts map[consumer.Reason]int, bytes int, err error) {
 	if s.Broker == nil {
-		return nil, nil
+		return nil, 0, nil
 	}
-	counts := map[consumer.Reason]int{}
-	err := s.EachLetter(ctx, name, Selection{}, func(l *consumer.Letter) error {
+	counts = map[consumer.Reason]int{}
+	err = s.EachLetter(ctx, name, Selection{}, func(l *consumer.Letter) error {
 		counts[l.Reason]++
+		bytes += sizeOf(l)
 		return nil
 	})
 	switch {
 	case errors.Is(err, letter.ErrNotSetUp) && s.Store != nil:
-		return nil, nil
+		return nil, 0, nil
 	case Failed(err):
-		return nil, err
+		return nil, 0, err
 	}
-	return counts, err
+	return counts, bytes, err
 }

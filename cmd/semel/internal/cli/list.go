@@ -76,7 +76,7 @@ func (a *app) list(ctx context.Context, system *ops.System, states []ops.State, 
 		return a.err == nil && len(printed) != limit
 	})
 	if len(printed) == 0 && err == nil && !a.json {
-		a.note("no record is in the states %v; a transaction that fails leaves none, so also see: %s", states, a.suggest("status"))
+		a.note("no record is in the states %v", states)
 	}
 	return err
 }

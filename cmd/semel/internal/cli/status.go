@@ -44,7 +44,7 @@ func (a *app) status(ctx context.Context, system *ops.System, quick bool) error 
 	for _, s := range summaries {
 		if !quick && !ops.Failed(err) {
 			var lettersErr error
-			s.DeadLetters, lettersErr = system.CountLetters(ctx, s.Consumer)
+			s.DeadLetters, _, lettersErr = system.CountLetters(ctx, s.Consumer)
 			err = errors.Join(err, lettersErr)
 		}
 		a.result(s, func() { a.printSummary(s) })
