@@ -96,10 +96,15 @@ func TestNestingPastTheLimitCountsAsBytes(t *testing.T) {
 }
 
 func TestDeepBodiesAreNotMovedAtEveryLevel(t *testing.T) {
-	var e digester
-	e.sum(nil, []byte(strings.Repeat(`{"b":0,"a":`, 1000)+`"`+strings.Repeat("x", 1<<16)+`"`+strings.Repeat("}", 1000)), nil)
-	require.EqualValues(t, formJSON, e.out[1])
-	assert.Less(t, len(e.out), 2*maxInlineObject)
+	var e encoder
+	out, ok := e.encode(nil, []byte(strings.Repeat(`{"b":0,"a":`, 1000)+`"`+strings.Repeat("x", 1<<16)+`"`+strings.Repeat("}", 1000)), nil, asPlain)
+	require.True(t, ok)
+	assert.Less(t, len(out), 2*maxInlineObject)
+}
+
+func TestASmallBodyIsSummedWithoutAllocating(t *testing.T) {
+	body := []byte(`{"cents":1250,"items":[{"sku":"KB-2041","price":19.95}],"account":"a1"}`)
+	assert.Zero(t, testing.AllocsPerRun(10, func() { Sum(body[:4], body, nil) }))
 }
 
 func TestWideObjectsSortLikeNarrowOnes(t *testing.T) {

@@ -23,8 +23,7 @@ type encoder struct {
 	scanner
 	reading  reading
 	envelope envelope
-	// members and patterns are stacks, with a run for each open object or array.
-	members  []member
+	// patterns is a stack, with a run for each open object or array.
 	patterns []string
 	// patterns[active:] say what to ignore in the value at hand.
 	active int
@@ -45,7 +44,7 @@ const encodedVersionName = `"` + string(rune(len(versionName))) + versionName
 
 func (e *encoder) encode(out, document []byte, ignore []string, as reading) (_ []byte, ok bool) {
 	e.reset(document)
-	e.reading, e.envelope, e.members = as, envelope{}, e.members[:0]
+	e.reading, e.envelope = as, envelope{}
 	e.patterns, e.active = append(e.patterns[:0], ignore...), 0
 	out, end := e.value(out, 0)
 	return out, e.endsAt(end) && (as != asEvent || e.envelope.valid())
@@ -95,7 +94,8 @@ func (e *encoder) array(out []byte, i int) ([]byte, int) {
 
 // object keeps track of its members, to sort them at its end.
 func (e *encoder) object(out []byte, i int) ([]byte, int) {
-	start, first, nested, as := len(out), len(e.members), e.depth > 0, e.reading
+	members := make([]member, 0, 16)
+	start, nested, as := len(out), e.depth > 0, e.reading
 	if nested {
 		as = asPlain
 	}
@@ -120,7 +120,7 @@ func (e *encoder) object(out []byte, i int) ([]byte, int) {
 			out, i = e.value(out, i)
 		}
 		if counts {
-			e.members = append(e.members, member{nameStart, valueStart, len(out)})
+			members = append(members, member{nameStart, valueStart, len(out)})
 		} else {
 			out = out[:nameStart]
 		}
@@ -128,10 +128,9 @@ func (e *encoder) object(out []byte, i int) ([]byte, int) {
 	if i == broken {
 		return out, broken
 	}
-	if members := e.members[first:]; len(members) > 1 {
+	if len(members) > 1 {
 		out = reorder(out, members)
 	}
-	e.members = e.members[:first]
 	out = append(out, '}')
 
 	if nested && len(out)-start > maxInlineObject {

@@ -20,6 +20,9 @@ func (s *scanner) escapedText(start int) ([]byte, int) {
 		for end < len(data) && data[end] >= ' ' && data[end] != '"' && data[end] != '\\' {
 			end++
 		}
+		if len(decoded) == 0 && at(data, end) == '"' {
+			return data[start:end], end + 1
+		}
 		decoded = append(decoded, data[start:end]...)
 		if at(data, end) == '"' {
 			s.decoded = decoded

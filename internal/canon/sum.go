@@ -16,31 +16,27 @@ const (
 // a structured CloudEvent by its type, subject and data. Anything else counts
 // byte for byte, as does JSON with nesting over [MaxDepth] or an exponent of over
 // 18 digits.
-func Sum(context, body []byte, ignore []string) [sha256.Size]byte {
-	d := digester{out: make([]byte, 0, len(context)+2*len(body)+64)} // Sorting needs twice the size.
-	d.members = make([]member, 0, 16)
-	return d.sum(context, body, ignore)
-}
-
-type digester struct {
-	encoder
-	out []byte
-}
-
-func (d *digester) sum(context, body []byte, ignore []string) (sum [sha256.Size]byte) {
-	d.out = appendSized(d.out[:0], context)
-	formAt := len(d.out)
-	encode := func(form byte, as reading) (ok bool) {
-		d.out, ok = d.encode(append(d.out[:formAt], form), body, ignore, as)
-		return ok
+func Sum(context, body []byte, ignore []string) (sum [sha256.Size]byte) {
+	var space [1024]byte // A small body needs no allocation.
+	out := space[:0]
+	if size := len(context) + 2*len(body) + 64; size > len(space) { // Sorting needs twice the size.
+		out = make([]byte, 0, size)
 	}
-	if encode(formJSON, asPlainUnlessVersioned) ||
-		d.mayBeEvent() && (encode(formCloudEvent, asEvent) || encode(formJSON, asPlain)) {
-		return sha256.Sum256(d.out)
+	out = appendSized(out, context)
+
+	var e encoder
+	encoded, ok := e.encode(append(out, formJSON), body, ignore, asPlainUnlessVersioned)
+	if !ok && e.mayBeEvent() {
+		if encoded, ok = e.encode(append(out, formCloudEvent), body, ignore, asEvent); !ok {
+			encoded, ok = e.encode(append(out, formJSON), body, ignore, asPlain)
+		}
+	}
+	if ok {
+		return sha256.Sum256(encoded)
 	}
 
 	hash := sha256.New()
-	hash.Write(append(d.out[:formAt], formRaw))
+	hash.Write(append(out, formRaw))
 	hash.Write(body)
 	hash.Sum(sum[:0])
 	return sum
