@@ -102,9 +102,9 @@ func TestDeepBodiesAreNotMovedAtEveryLevel(t *testing.T) {
 	assert.Less(t, len(out), 2*maxInlineObject)
 }
 
-func TestASmallBodyIsSummedWithoutAllocating(t *testing.T) {
+func TestASmallBodyIsSummedWithOneAllocation(t *testing.T) {
 	body := []byte(`{"cents":1250,"items":[{"sku":"KB-2041","price":19.95}],"account":"a1"}`)
-	assert.Zero(t, testing.AllocsPerRun(10, func() { Sum(body[:4], body, nil) }))
+	assert.EqualValues(t, 1, testing.AllocsPerRun(10, func() { Sum(body[:4], body, nil) }))
 }
 
 func TestWideObjectsSortLikeNarrowOnes(t *testing.T) {

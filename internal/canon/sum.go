@@ -17,12 +17,7 @@ const (
 // byte for byte, as does JSON with nesting over [MaxDepth] or an exponent of over
 // 18 digits.
 func Sum(context, body []byte, ignore []string) (sum [sha256.Size]byte) {
-	var space [1024]byte // A small body needs no allocation.
-	out := space[:0]
-	if size := len(context) + 2*len(body) + 64; size > len(space) { // Sorting needs twice the size.
-		out = make([]byte, 0, size)
-	}
-	out = appendSized(out, context)
+	out := appendSized(make([]byte, 0, len(context)+2*len(body)+64), context) // Sorting needs twice the size.
 
 	var e encoder
 	encoded, ok := e.encode(append(out, formJSON), body, ignore, asPlainUnlessVersioned)

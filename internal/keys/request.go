@@ -78,27 +78,36 @@ const lockedWait = time.Second
 // newTransition sets up a rule for req's key, which it doesn't hold yet. For a request that
 // makes no sense, the transition has an error from the start and no rule.
 func (s *Store) newTransition(req *Request, rule rule) *transition {
-	c := &Claim{
-		store: s, holder: newToken(), scope: req.Scope.bounded(), fingerprint: req.Fingerprint, delivery: req.Delivery,
-		lease: cmp.Or(req.Lease, s.options.Lease), retention: cmp.Or(req.Retention, s.options.Retention),
-	}
-	switch c.id = c.scope.hash(req.Key); {
-	case req.Key == "":
-		return &transition{claim: c, err: ErrEmptyKey}
-	case c.lease < MinLease:
-		return &transition{claim: c, err: fmt.Errorf("%w: a lease of %v is too short: use at least %v", driver.ErrUnusable, c.lease, MinLease)}
-	case c.retention < 0:
-		return &transition{claim: c, err: fmt.Errorf("%w: a retention of %v is negative: use store.Forever to keep records", driver.ErrUnusable, c.retention)}
-	}
-	return &transition{claim: c, rule: rule}
+	t := &transition{claim: new(Claim)}
+	s.setUp(t, req, rule)
+	return t
 }
 
-// marks sets up markRule for each request.
+// setUp is newTransition for a transition and a claim that are there already, and empty.
+func (s *Store) setUp(t *transition, req *Request, rule rule) {
+	c := t.claim
+	c.store, c.holder, c.scope, c.fingerprint, c.delivery = s, newToken(), req.Scope.bounded(), req.Fingerprint, req.Delivery
+	c.lease, c.retention = cmp.Or(req.Lease, s.options.Lease), cmp.Or(req.Retention, s.options.Retention)
+	switch c.id = c.scope.hash(req.Key); {
+	case req.Key == "":
+		t.err = ErrEmptyKey
+	case c.lease < MinLease:
+		t.err = fmt.Errorf("%w: a lease of %v is too short: use at least %v", driver.ErrUnusable, c.lease, MinLease)
+	case c.retention < 0:
+		t.err = fmt.Errorf("%w: a retention of %v is negative: use store.Forever to keep records", driver.ErrUnusable, c.retention)
+	default:
+		t.rule = rule
+	}
+}
+
+// marks sets up markRule for each request. They all end together, so they are allocated together.
 func (s *Store) marks(reqs []Request) ([]*transition, error) {
-	marks := make([]*transition, len(reqs))
+	marks, transitions, claims := make([]*transition, len(reqs)), make([]transition, len(reqs)), make([]Claim, len(reqs))
 	for i := range reqs {
-		if marks[i] = s.newTransition(&reqs[i], markRule); marks[i].err != nil {
-			return nil, marks[i].err
+		t := &transitions[i]
+		marks[i], t.claim = t, &claims[i]
+		if s.setUp(t, &reqs[i], markRule); t.err != nil {
+			return nil, t.err
 		}
 	}
 	return marks, nil

@@ -3,6 +3,7 @@ package keys
 import (
 	"github.com/semel-go/semel/store/driver"
 
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,26 +56,41 @@ func (x *Txn[T]) start(ctx context.Context, begin func(context.Context, time.Dur
 
 // claim writes the keys in ID order, so that two transactions can't deadlock on them.
 func (x *Txn[T]) claim(ctx context.Context) error {
-	firsts := slices.Clone(x.keys)
-	slices.SortStableFunc(firsts, byID)
-	firsts = slices.CompactFunc(firsts, func(a, b *transition) bool { return a.claim.id == b.claim.id })
+	// Sorting these, and not the transitions, reads no memory but their own.
+	type place struct {
+		id      driver.ID
+		request int
+	}
+	order := make([]place, len(x.keys))
+	for i, t := range x.keys {
+		order[i] = place{t.claim.id, i}
+	}
+	slices.SortFunc(order, func(a, b place) int { return cmp.Or(compareIDs(&a.id, &b.id), a.request-b.request) })
+	isRepeat := func(n int) bool { return n > 0 && order[n].id == order[n-1].id }
+
+	firsts := make([]*transition, 0, len(order))
+	for n, p := range order {
+		if !isRepeat(n) {
+			firsts = append(firsts, x.keys[p.request])
+		}
+	}
 	apply(ctx, x.tx.Swap, firsts...)
 
 	x.Answers = make([]Answer, len(x.keys))
-	for i, t := range x.keys {
-		at, _ := slices.BinarySearchFunc(firsts, t, byID)
-		first := firsts[at]
-		answer, err := first.outcome()
-		if err != nil {
+	var first *transition
+	for n, p := range order {
+		t, answer := x.keys[p.request], &x.Answers[p.request]
+		if isRepeat(n) {
+			if *answer = first.seen.refusal(t.claim); answer.Status == 0 || first.wrote && answer.Status == Mismatch {
+				*answer = Answer{Status: Busy} // It can't be told until this transaction has ended.
+			}
+			continue
+		}
+		var err error
+		if *answer, err = t.outcome(); err != nil {
 			return err
 		}
-		if first != t {
-			answer = first.seen.refusal(t.claim)
-			if answer.Status == 0 || first.wrote && answer.Status == Mismatch {
-				answer = Answer{Status: Busy} // It can't be told until this transaction has ended.
-			}
-		}
-		x.Answers[i] = answer
+		first = t
 	}
 	return nil
 }
