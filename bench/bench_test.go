@@ -59,6 +59,7 @@ func TestSavedResultsGiveTablesAndAChart(t *testing.T) {
 	tables := output(t, options{from: saved, markdown: true, chart: chart})
 	assert.Contains(t, tables, "| `watermill-memory` |")
 	assert.Contains(t, tables, "| `watermill-memory-router` |")
+	assert.Contains(t, output(t, options{from: saved}), "### Interfaces")
 	drawing, err := os.ReadFile(chart)
 	require.NoError(t, err)
 	assert.Contains(t, string(drawing), ">watermill-memory<")

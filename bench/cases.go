@@ -76,7 +76,7 @@ var headlineCases = []benchCase{
 	{name: "kafka-batch-vs-batched", floor: 1, aim: 1.5, about: "TxBatch on Kafka with 6 partitions, against a set-based inbox",
 		setup: setup{workload: of(200_000), route: viaKafka, mode: inTxBatch, inbox: batched}},
 
-	{name: "postgres-tx", aim: 1.5, about: "Tx, with a transaction and a ledger row for each message",
+	{name: "postgres-tx", about: "Tx, with a transaction and a ledger row for each message",
 		setup: setup{workload: of(10_000), mode: inTx}},
 	{name: "postgres-tx-shared", floor: 5, aim: 8, about: "the same handler with Batch 256, against a transaction for each message",
 		setup: setup{workload: of(60_000), baselineMessages: 10_000, mode: inSharedTx}},

@@ -65,7 +65,7 @@ func main() {
 	flag.StringVar(&o.only, "only", "", "with the value semel, skip the baseline and the ceiling")
 	flag.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of semel's last run to this `file`")
 	flag.BoolVar(&o.json, "json", false, "print a line of JSON for each case")
-	flag.BoolVar(&o.markdown, "markdown", false, "print the tables as Markdown")
+	flag.BoolVar(&o.markdown, "markdown", false, "print one table, as Markdown")
 	flag.StringVar(&o.chart, "chart", "", "draw the ratios into this SVG or PNG `file`: the headline cases', if there are any")
 	flag.StringVar(&o.from, "from", "", "run nothing, and report on this `file` of -json lines; a case's last line counts")
 	flag.Parse()
@@ -124,8 +124,10 @@ func run(ctx context.Context, o options, out io.Writer) error {
 	} else {
 		err = runCases(ctx, o, chosen, report)
 	}
-	if !o.json {
-		err = errors.Join(err, printTables(out, results, o.markdown))
+	if o.markdown {
+		err = errors.Join(err, printMarkdown(out, results))
+	} else if !o.json {
+		err = errors.Join(err, printTables(out, results))
 	}
 	if o.chart != "" {
 		err = errors.Join(err, drawChart(o.chart, results))

@@ -17,34 +17,23 @@ func printCases(out io.Writer, cases []benchCase) error {
 	return printTable(out, rows, false)
 }
 
-// printTables prints two tables for each group: what was timed and how fast it went,
-// and then the finer figures.
-func printTables(out io.Writer, results []result, markdown bool) error {
+// printTables prints two tables for each group: how fast each case went, and then the finer figures.
+func printTables(out io.Writer, results []result) error {
 	var text strings.Builder
 	for _, group := range groups {
-		speeds := [][]string{{"Case", "Work", "semel", "Baseline", "Ratio", "Floor", "Aim"}}
+		speeds := [][]string{{"Case", "semel", "Baseline", "Ratio", "Floor", "Aim"}}
 		costs := [][]string{{"Case", "Messages", "Baseline's workers", "Ceiling", "Allocations", "Peak MiB (baseline's)", "Other"}}
 		for _, r := range results {
-			if r.Group != group {
-				continue
+			if r.Group == group {
+				speeds, costs = append(speeds, r.speedRow()), append(costs, r.costRow())
 			}
-			name := r.Case
-			if markdown {
-				name = "`" + name + "`"
-			}
-			speeds, costs = append(speeds, r.speedRow(name)), append(costs, r.costRow(name))
 		}
 		if len(speeds) == 1 {
 			continue
 		}
-		if !markdown { // A terminal is narrow, and -list has the descriptions.
-			for i := range speeds {
-				speeds[i] = slices.Delete(speeds[i], 1, 2)
-			}
-		}
 		fmt.Fprintf(&text, "### %s\n\n", strings.ToUpper(group[:1])+strings.ReplaceAll(group[1:], "-", " "))
 		for _, rows := range [][][]string{speeds, costs} {
-			if err := printTable(&text, rows, markdown); err != nil {
+			if err := printTable(&text, rows, false); err != nil {
 				return err
 			}
 			text.WriteString("\n")
@@ -58,30 +47,43 @@ func printTables(out io.Writer, results []result, markdown bool) error {
 	return err
 }
 
-func (r *result) speedRow(name string) []string {
-	figure := func(within [2]float64) func(float64) string {
-		return func(median float64) string {
-			text := number(median)
-			if r.Unit != messagesPerSecond {
-				text += " " + r.Unit
-			}
-			if r.Runs > 1 {
-				text += fmt.Sprintf(" (%s to %s)", number(within[0]), number(within[1]))
-			}
-			return text
-		}
+// printMarkdown prints one table, as the manual has them.
+func printMarkdown(out io.Writer, results []result) error {
+	rows := [][]string{{"Case", "Work", "semel", "Baseline", "Ratio", "No deduplication"}}
+	for _, r := range results {
+		rows = append(rows, []string{
+			"`" + r.Case + "`", r.About, r.figure(r.Semel, r.SemelRange), r.figure(r.Baseline, r.BaselineRange),
+			orDash(r.Ratio, times), orDash(r.Ceiling, number),
+		})
 	}
+	return printTable(out, rows, true)
+}
+
+func (r *result) figure(median float64, within [2]float64) string {
+	if median == 0 {
+		return "-"
+	}
+	text := number(median)
+	if r.Unit != messagesPerSecond {
+		text += " " + r.Unit
+	}
+	if r.Runs > 1 {
+		text += fmt.Sprintf(" (%s to %s)", number(within[0]), number(within[1]))
+	}
+	return text
+}
+
+func (r *result) speedRow() []string {
 	verdict := orDash(r.Ratio, times)
 	if r.belowFloor() {
 		verdict += " (below the floor)"
 	}
 	return []string{
-		name, r.About, orDash(r.Semel, figure(r.SemelRange)), orDash(r.Baseline, figure(r.BaselineRange)),
-		verdict, orDash(r.Floor, times), orDash(r.Aim, times),
+		r.Case, r.figure(r.Semel, r.SemelRange), r.figure(r.Baseline, r.BaselineRange), verdict, orDash(r.Floor, times), orDash(r.Aim, times),
 	}
 }
 
-func (r *result) costRow(name string) []string {
+func (r *result) costRow() []string {
 	var details []string
 	for _, detail := range slices.Sorted(maps.Keys(r.Details)) {
 		details = append(details, strings.ReplaceAll(detail, "_", " ")+": "+number(r.Details[detail]))
@@ -91,7 +93,7 @@ func (r *result) costRow(name string) []string {
 		memory += " (" + number(r.BaselinePeakMiB) + ")"
 	}
 	return []string{
-		name, orDash(float64(r.Messages), number), orDash(float64(r.Workers), func(float64) string { return tuning{workers: r.Workers, batch: r.Batch}.String() }), orDash(r.Ceiling, number),
+		r.Case, orDash(float64(r.Messages), number), orDash(float64(r.Workers), func(float64) string { return tuning{workers: r.Workers, batch: r.Batch}.String() }), orDash(r.Ceiling, number),
 		orDash(r.Allocs, number), memory, strings.Join(details, "; "),
 	}
 }
