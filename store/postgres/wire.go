@@ -3,6 +3,7 @@ package postgres
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -72,14 +73,18 @@ func idsArgument(ids []store.ID) argument {
 
 func appendArray[E any](b []byte, elementOID uint32, elements []E, encode func([]byte, E) []byte) []byte {
 	const dimensions, mayHoldNulls, lowerBound, null = 1, 1, 1, math.MaxUint32
+	const usualElement = 256 // A large first one says little about the rest.
 	for _, field := range [...]uint32{dimensions, mayHoldNulls, elementOID, uint32(len(elements)), lowerBound} {
 		b = binary.BigEndian.AppendUint32(b, field)
 	}
-	for _, element := range elements {
+	for i, element := range elements {
 		start := len(b) + 4
 		b = encode(binary.BigEndian.AppendUint32(b, null), element)
 		if len(b) > start {
 			binary.BigEndian.PutUint32(b[start-4:], uint32(len(b)-start))
+		}
+		if i == 0 { // The others are mostly of its size, give or take a few bytes.
+			b = slices.Grow(b, min(len(b)-start+8, usualElement)*len(elements))
 		}
 	}
 	return b
