@@ -324,6 +324,21 @@ func TestSharedTransactionsUseTheWholePoolOnlyWhenSlow(t *testing.T) {
 	}
 }
 
+func TestABurstIsSpreadOverTheSharedTransactions(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		db := r.database()
+		db.maxOpen = 15
+		start := time.Now()
+		r.publishLanes(100, 100)
+		r.tx(db, consumer.Config{Batch: 256}, func(context.Context, *fakeTx, *consumer.Message) error {
+			time.Sleep(10 * time.Millisecond)
+			return nil
+		})
+		r.settle()
+		assert.Less(t, time.Since(start), 500*time.Millisecond, "one transaction that ran nearly all of them would take a second")
+	})
+}
+
 // serializationFailure is how PostgreSQL's drivers report a lost race.
 type serializationFailure struct{ error }
 

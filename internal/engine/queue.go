@@ -11,6 +11,9 @@ type Queue struct {
 	// Workers is how many may be at work at once, and Batch how many jobs each takes.
 	// Nothing waits to fill a batch. See [Engine.Resize].
 	Workers, Batch int
+	// Even keeps a batch to one worker's share of all that the engine holds. It is for work that
+	// takes longer with each job, where a full batch would keep jobs waiting while other workers idle.
+	Even bool
 	// Work makes the step for the worker's jobs. It calls [Engine.Apply] for those that
 	// it has an outcome for; the others are simply queued again.
 	Work func(w *Worker)
@@ -78,6 +81,9 @@ func (e *Engine) take(q *Queue, jobs []*Job) []*Job {
 		return jobs
 	}
 	room := min(q.Batch, e.room(q))
+	if q.Even {
+		room = min(room, e.intake.held.messages/q.Workers+1)
+	}
 	for len(jobs) < room && len(q.ready) > 0 {
 		l := q.ready[0]
 		if q.ready[0], q.ready = nil, q.ready[1:]; l.jobs[0].droppable() || e.queueFor(l.jobs[0]) != q {

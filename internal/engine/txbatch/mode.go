@@ -46,6 +46,7 @@ func New[T any](e *engine.Engine, txs *keys.TxStore[T], handler Handler[T]) engi
 	m.solo = e.AddQueue(&engine.Queue{Workers: mostOpen, Batch: 1, Admits: true, Runs: true, Work: m.runSolo})
 	m.shared = e.AddQueue(&engine.Queue{Workers: min(mostOpen, fewBatches), Batch: handler.Batch, Admits: true, Runs: true, Work: m.runBatch})
 	m.unchecked = e.AddQueue(&engine.Queue{Workers: fewBatches, Batch: readSize, Work: m.skipDuplicates})
+	m.shared.Even = !handler.Together
 	m.size = sizer{engine: e, queue: m.shared, batch: handler.Batch, mostOpen: mostOpen, open: m.shared.Workers}
 	m.claiming = engine.NewLease(e, func(_ context.Context, j *engine.Job, claim *keys.Claim, try engine.Try) error {
 		try.Fence = 0
