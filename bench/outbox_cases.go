@@ -40,7 +40,7 @@ func outboxCases() (cases []benchCase) {
 		{name: "outbox-relay", floor: 5, aim: 10, about: "the relay drains a backlog, against Watermill's Forwarder",
 			setup: setup{workload: of(100_000), outbox: drain, baselineMessages: 10_000}},
 		{name: "outbox-relay-vs-batched", floor: 1, about: "the same against a hand-written batched relay",
-			setup: setup{workload: of(100_000), outbox: batched}},
+			setup: setup{workload: of(100_000), outbox: batched}, narrow: true},
 		{name: "outbox-chain", floor: 3, about: "consume, write and publish with Batch 256, against an inbox with the Forwarder",
 			setup: setup{workload: of(40_000), mode: inSharedTx, outbox: outboxSetup{work: chains}, baselineMessages: 4_000}},
 		{name: "outbox-hot-key", about: "a backlog with one record key, against the Forwarder",
@@ -70,7 +70,7 @@ func (l *lab) sweepOutbox(ctx context.Context, s side) (sweep, error) {
 		candidates = append(candidates, settingEach(func(t *tuning, n int) { t.workers = n }, 2, 4, 8, 16, 32))
 	}
 	candidates = append(candidates,
-		settingEach(func(t *tuning, n int) { t.batch = n }, 128, 512, 2048, 8192),
+		settingEach(func(t *tuning, n int) { t.batch = n }, 128, 512, 2048, 8192, 32768),
 		settingEach(func(t *tuning, d time.Duration) { t.poll = d }, time.Millisecond, 10*time.Millisecond, 100*time.Millisecond))
 
 	short := side{s.scaled(0.5), s.who}

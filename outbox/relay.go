@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	pageRows, pageBytes = 2048, 4 << 20
+	pageRows, pageBytes = 4096, 4 << 20
 	// callTimeout bounds one call to the database.
 	callTimeout = 30 * time.Second
 	// parting is how long a relay that stops waits for the broker, and then for the database.
@@ -129,7 +129,7 @@ func (r *relay) step(ctx context.Context) (found bool, err error) {
 }
 
 // read returns new rows, and where the cursor will stand once they are in the window.
-func (r *relay) read(ctx context.Context) (rows []outboxdb.Row, cursor int64, err error) {
+func (r *relay) read(ctx context.Context) (rows []*outboxdb.Row, cursor int64, err error) {
 	if r.window.isFull() {
 		r.caughtUp = false
 		return nil, r.cursor, nil
@@ -152,8 +152,8 @@ func (r *relay) read(ctx context.Context) (rows []outboxdb.Row, cursor int64, er
 	}
 
 	size := 0
-	for i := range page.Rows {
-		size += page.Rows[i].Size()
+	for _, row := range page.Rows {
+		size += row.Size()
 	}
 	r.caughtUp, r.idle = len(page.Rows) < pageRows && size < pageBytes, len(page.Rows) == 0
 	if cursor = page.Complete; !r.caughtUp {

@@ -26,7 +26,7 @@ var (
 
 func TestABacklogOfSeveralWindowsKeepsItsOrderThroughFailures(t *testing.T) {
 	on(t, eachRelay, func(t *testing.T, in *instance) {
-		added := numbered(7000, 500)
+		added := numbered(13_000, 1000)
 		in.commit(added...)
 		var mu sync.Mutex
 		random := rand.New(rand.NewPCG(1, 2))
@@ -126,7 +126,7 @@ func TestARefusedEventHoldsUpItsOwnKeyUntilAnOperatorActs(t *testing.T) {
 
 func TestAHeldKeyLongerThanTheWindowStopsNoOther(t *testing.T) {
 	on(t, []string{"sqlite", "postgres"}, func(t *testing.T, in *instance) {
-		in.commit(append(numbered(7000, 1), event("b1"))...)
+		in.commit(append(numbered(13_000, 1), event("b1"))...)
 		b := new(broker).failing(errRefused, "k0:0")
 		in.relay(b)
 		b.requireSent(t, "b1")
@@ -206,7 +206,7 @@ func TestAFewFailingKeysThatFillTheWindowStopNoOther(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		in := onSQLite(t)
-		in.commit(append(numbered(4200, 5), event("b1"))...)
+		in.commit(append(numbered(8300, 5), event("b1"))...)
 		b := new(broker).failing(errDown, "k0:0", "k1:0", "k2:0", "k3:0", "k4:0")
 		in.relay(b)
 		b.requireSent(t, "b1")

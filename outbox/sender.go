@@ -22,7 +22,7 @@ const (
 	publishTimeout = 15 * time.Second
 	// gatherFor is how long lanes that are ready wait for the others of a call that is still
 	// out, so that they travel together.
-	gatherFor = 5 * time.Millisecond
+	gatherFor = 2 * time.Millisecond
 )
 
 var (

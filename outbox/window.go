@@ -57,17 +57,17 @@ func newWindow() *window {
 	return &window{ready: newSignal(), room: newSignal(), lanes: map[int64]*lane{}, ids: map[int64]struct{}{}}
 }
 
-func (w *window) add(rows []outboxdb.Row) {
+func (w *window) add(rows []*outboxdb.Row) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, row := range rows { // Each is copied, so that one that stays doesn't keep its page alive.
+	for _, row := range rows {
 		l := w.lanes[row.Lane]
 		if l == nil {
 			l = &lane{}
 			w.lanes[row.Lane] = l
 			w.offer(l)
 		}
-		l.rows, w.ids[row.ID] = append(l.rows, &row), struct{}{}
+		l.rows, w.ids[row.ID] = append(l.rows, row), struct{}{}
 		w.rows, w.bytes = w.rows+1, w.bytes+row.Size()
 	}
 }

@@ -61,7 +61,7 @@ func newClientProducer(options []kgo.Opt, more ...kgo.Opt) (*clientProducer, err
 	p.client, err = kgo.NewClient(slices.Concat(options, more, []kgo.Opt{
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)),
-		kgo.ProducerLinger(0),
+		kgo.ProducerLinger(5 * time.Millisecond), // only until produce has handed all of a call over
 		// The relay decides what to send again, and when a missing topic is missing for good.
 		kgo.AllowIdempotentProduceCancellation(),
 		kgo.UnknownTopicRetries(0),
@@ -91,6 +91,9 @@ func (p *clientProducer) produce(ctx context.Context, events []outbox.Event, rep
 	for i := range records {
 		p.client.Produce(ctx, &records[i], func(_ *kgo.Record, err error) { outcomes <- outcome{i, err} })
 	}
+	flushing, stopWaiting := context.WithCancel(ctx)
+	stopWaiting()
+	_ = p.client.Flush(flushing) // It starts the requests, and their outcomes are awaited below.
 
 	answered := make([]bool, len(events))
 	for left := len(events); left > 0 && ctx.Err() == nil; left-- {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -42,87 +41,51 @@ func (p publisher) Open(context.Context) (outbox.Connection, error) {
 	case p.conn.IsClosed():
 		return nil, fmt.Errorf("nats: %w", errClosed)
 	}
-	c := &publishing{awaited: map[*nats.Msg]func(*jetstream.PubAck, error){}}
-	const unlimited = 1 << 30 // The relay bounds what is out.
-	options := []jetstream.JetStreamOpt{
-		jetstream.WithPublishAsyncMaxPending(unlimited),
-		jetstream.WithPublishAsyncTimeout(requestTimeout),
-		jetstream.WithPublishAsyncAckHandler(func(_ jetstream.JetStream, msg *nats.Msg, ack *jetstream.PubAck) { c.answer(msg, ack, nil) }),
-		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, msg *nats.Msg, err error) { c.answer(msg, nil, err) }),
-	}
-	var err error
+	js, err := jetstream.New(p.conn)
 	if p.domain != "" {
-		c.js, err = jetstream.NewWithDomain(p.conn, p.domain, options...)
-	} else {
-		c.js, err = jetstream.New(p.conn, options...)
+		js, err = jetstream.NewWithDomain(p.conn, p.domain)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	return c, nil
+	return publishing{js}, nil
 }
 
-// A publishing is an outbox.Connection.
-type publishing struct {
-	js jetstream.JetStream
-
-	mu      sync.Mutex
-	awaited map[*nats.Msg]func(*jetstream.PubAck, error)
-}
+// A publishing is an outbox.Connection. It reads the acknowledgements itself: the client's
+// asynchronous publish keeps a timer for each message and decodes each reply, which a relay can't afford.
+type publishing struct{ js jetstream.JetStream }
 
 // A publishReply is the server's answer to one event, or the lack of one.
 type publishReply struct {
 	index int
-	ack   *jetstream.PubAck
 	err   error
+	// duplicate is set if the stream has dropped the event as one.
+	duplicate *jetstream.PubAck
 }
 
-func (c *publishing) answer(msg *nats.Msg, ack *jetstream.PubAck, err error) {
-	c.mu.Lock()
-	deliver := c.awaited[msg]
-	delete(c.awaited, msg)
-	c.mu.Unlock()
-	if deliver != nil {
-		deliver(ack, err)
-	}
-}
-
-func (c *publishing) Publish(ctx context.Context, events []outbox.Event, report func(int, error)) error {
+func (c publishing) Publish(ctx context.Context, events []outbox.Event, report func(int, error)) error {
 	switch conn := c.js.Conn(); {
 	case conn.IsClosed():
 		return fmt.Errorf("%w: nats: %w", store.ErrUnusable, errClosed)
 	case !conn.IsConnected(): // The client would pile each try up for the server's return.
 		return nats.ErrDisconnected
 	}
-	replies := make(chan publishReply, len(events))
-	for i := range events {
-		msg := eventMessage(&events[i])
-		c.mu.Lock()
-		c.awaited[msg] = func(ack *jetstream.PubAck, err error) { replies <- publishReply{i, ack, err} }
-		c.mu.Unlock()
-		if _, err := c.js.PublishMsgAsync(msg); err != nil {
-			c.answer(msg, nil, err)
-		}
-	}
-
 	// The replies that need a further request wait until the plain ones are reported.
 	var unclear []publishReply
-	for range events {
-		select {
-		case reply := <-replies:
-			if reply.err == nil && !reply.ack.Duplicate {
-				report(reply.index, nil)
-			} else {
-				unclear = append(unclear, reply)
-			}
-		case <-ctx.Done():
-			return context.Cause(ctx)
+	err := exchangeEvents(ctx, c.js.Conn(), events, func(reply publishReply) {
+		if reply.err == nil && reply.duplicate == nil {
+			report(reply.index, nil)
+		} else {
+			unclear = append(unclear, reply)
 		}
+	})
+	if err != nil {
+		return err
 	}
 	inquiry := publishInquiry{js: c.js, unheld: map[string]bool{}, streams: map[string]jetstream.Stream{}}
 	for _, reply := range unclear {
 		if event := &events[reply.index]; reply.err == nil {
-			report(reply.index, inquiry.checkDuplicate(ctx, event, reply.ack))
+			report(reply.index, inquiry.checkDuplicate(ctx, event, reply.duplicate))
 		} else {
 			report(reply.index, inquiry.explain(ctx, event.Topic, reply.err))
 		}
@@ -130,19 +93,7 @@ func (c *publishing) Publish(ctx context.Context, events []outbox.Event, report 
 	return nil
 }
 
-func eventMessage(event *outbox.Event) *nats.Msg {
-	header := make(nats.Header, len(event.Headers)+1)
-	header.Set(jetstream.MsgIDHeader, event.Key)
-	for _, h := range event.Headers {
-		header.Add(h.Name, h.Value)
-	}
-	return &nats.Msg{Subject: event.Topic, Header: header, Data: event.Body}
-}
-
-func (c *publishing) Close() error {
-	c.js.CleanupPublisher()
-	return nil
-}
+func (publishing) Close() error { return nil }
 
 // A publishInquiry asks the server what lies behind the replies to one call of Publish. After one
 // request that goes unanswered it makes no more.

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -97,4 +98,15 @@ func TestCheckRefusesWhatNATSCantCarry(t *testing.T) {
 	assert.NoError(t, check(&outbox.Event{Topic: "pay.é*"}))
 	assert.ErrorContains(t, check(&outbox.Event{Topic: "pay", Body: make([]byte, conn.MaxPayload())}), "max_payload")
 	assert.ErrorContains(t, check(&outbox.Event{Topic: "pay", Headers: consumer.Headers{{Name: "a", Value: strings.Repeat("a", 1<<16)}}}), "its headers take")
+}
+
+func TestOnlyAStreamsAnswerAcknowledgesAnEvent(t *testing.T) {
+	t.Parallel()
+	conn := connect(t, testenv.NATS(t))
+	_, err := conn.Subscribe("echo", func(m *natsgo.Msg) { assert.NoError(t, m.Respond(m.Data)) })
+	require.NoError(t, err)
+	publish := openPublisher(t, nats.NewPublisher(conn))
+	for _, answer := range []string{"", "ok", "{}", `{"seq":1}`} {
+		assert.ErrorIs(t, publish("echo", "1", answer), outbox.ErrNoTopic, answer)
+	}
 }

@@ -122,7 +122,7 @@ type Query struct {
 
 // A Page is the answer to a [Query].
 type Page struct {
-	Rows []Row
+	Rows []*Row
 	// Complete is an ID up to which no transaction could still add a row when the read began.
 	Complete int64
 	// Releases rises with each release, and was read no earlier than the rows.

@@ -64,7 +64,7 @@ func (s *outboxSession) Read(ctx context.Context, query outboxdb.Query) (outboxd
 			arguments: []argument{
 				intArgument(query.After), intsArgument(query.Skip), intArgument(int64(query.Rows)), intArgument(int64(query.Bytes)),
 			},
-			row: func(row [][]byte) { page.Rows = append(page.Rows, decodeRow(row)) },
+			row: func(row [][]byte) { page.Rows = append(page.Rows, new(decodeRow(row))) },
 		},
 		call{sql: s.sql.state, row: func(row [][]byte) { page.Releases, origin = decodeInt(row[0]), string(row[1]) }},
 	)

@@ -49,7 +49,7 @@ func (o *outboxTable) Read(ctx context.Context, query outboxdb.Query) (page outb
 		if err != nil {
 			return page, explain(err)
 		}
-		page.Rows, size = append(page.Rows, row), size+row.Size()
+		page.Rows, size = append(page.Rows, &row), size+row.Size()
 	}
 	return page, explain(rows.Err())
 }
