@@ -55,8 +55,9 @@ func (j *judge) endTrouble(l *lane) {
 	}
 }
 
-// failed returns who is to hold the event, or nobody if it is to be sent again.
-func (j *judge) failed(t turn, err error, windowFull bool) (holder outboxdb.Holder, failures int) {
+// failed returns who is to hold the event, or nobody if it is to be sent again. ofCall marks the
+// error of a whole call, which says nothing of any one event.
+func (j *judge) failed(t turn, err error, ofCall, windowFull bool) (holder outboxdb.Holder, failures int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if t.lane.trouble == nil {
@@ -67,6 +68,9 @@ func (j *judge) failed(t turn, err error, windowFull bool) (holder outboxdb.Hold
 	alone := j.successes > tr.successes || j.failing < outageLanes || windowFull && j.failing < fullOutageLanes
 	tr.failures, tr.successes = tr.failures+1, j.successes
 
+	// A full window may be one topic's trouble, with healthy events behind it that were never tried.
+	inTheWay := windowFull && !ofCall && (t.row.HeldBefore || time.Since(tr.since) >= publishTimeout)
+
 	noTopic := errors.Is(err, ErrNoTopic)
 	if !noTopic {
 		tr.missingSince = time.Time{}
@@ -74,7 +78,7 @@ func (j *judge) failed(t turn, err error, windowFull bool) (holder outboxdb.Hold
 	switch {
 	case retry.IsPermanent(err), noTopic && j.staysMissing(t.row.Topic, tr):
 		holder = outboxdb.Operator
-	case !noTopic && alone && (t.row.HeldBefore || time.Since(tr.since) >= failingFor):
+	case !noTopic && (inTheWay || alone && (t.row.HeldBefore || time.Since(tr.since) >= failingFor)):
 		holder = outboxdb.Relay
 	default:
 		return outboxdb.Nobody, tr.failures

@@ -19,7 +19,7 @@ const (
 	// parting is how long a relay that stops waits for the broker, and then for the database.
 	parting = 2 * time.Second
 	// The lanes that the relay has set aside are tried again after resumeAfter, if it has
-	// caught up with the others, and otherwise after resumeAtLatest.
+	// caught up with the others, and in any case once in resumeAtLatest.
 	resumeAfter, resumeAtLatest = 5 * time.Second, time.Minute
 )
 
@@ -42,14 +42,14 @@ type relay struct {
 	// caughtUp is set when the last read reached the table's end, and idle if it also found nothing.
 	caughtUp, idle bool
 	// setAsideAt is since when lanes may be waiting for the relay to resume them, or zero.
-	setAsideAt time.Time
+	setAsideAt, resumedAt time.Time
 }
 
 func newRelay(t *Table, publisher Publisher, connection Connection) *relay {
 	w := newWindow()
 	return &relay{
 		Table: t, window: w, sender: &sender{Table: t, window: w, rules: publisher, connection: connection},
-		setAsideAt: time.Now().Add(-resumeAfter), // An earlier relay may have left some.
+		setAsideAt: time.Now().Add(-resumeAfter), resumedAt: time.Now(), // An earlier relay may have left some.
 	}
 }
 
@@ -194,14 +194,15 @@ func (r *relay) hold(ctx context.Context) error {
 	return nil
 }
 
+// resume also runs when this relay has set nothing aside, as a former one's hold may land late.
 func (r *relay) resume(ctx context.Context) error {
-	waited := time.Since(r.setAsideAt)
-	if r.setAsideAt.IsZero() || waited < resumeAfter || waited < resumeAtLatest && !r.caughtUp {
+	due := !r.setAsideAt.IsZero() && time.Since(r.setAsideAt) >= resumeAfter && r.caughtUp
+	if !due && time.Since(r.resumedAt) < resumeAtLatest {
 		return nil
 	}
 	_, err := r.db.Resume(ctx)
 	if err == nil {
-		r.setAsideAt = time.Time{}
+		r.setAsideAt, r.resumedAt = time.Time{}, time.Now()
 	}
 	return err
 }

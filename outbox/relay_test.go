@@ -213,6 +213,39 @@ func TestAFewFailingKeysThatFillTheWindowStopNoOther(t *testing.T) {
 	})
 }
 
+func TestAFailingTopicThatFillsTheWindowStopsNoOther(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		in := onSQLite(t)
+		in.commit(numbered(8300, 100)...)
+		in.commit(outbox.Event{Topic: "other", RecordKey: "b", Body: []byte("b1")})
+		b := new(broker).answerWith(func(_ context.Context, e *outbox.Event) error {
+			if e.Topic == "orders" {
+				return errors.New("the stream is full")
+			}
+			return nil
+		})
+		in.relay(b)
+		time.Sleep(20 * time.Second)
+		assert.Equal(t, map[string][]string{"b": {"b1"}}, byKey(b.events()))
+		assert.NotEmpty(t, in.failed())
+		assert.Zero(t, in.status().Refused)
+	})
+}
+
+func TestAFormerRelaysLateHoldIsResumed(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		in, b := onSQLite(t), &broker{}
+		in.relay(b)
+		time.Sleep(10 * time.Second)
+		tx := in.begin()
+		require.NoError(t, errors.Join(tx.add(events("a1", "a2")...),
+			tx.exec("update semel_outbox set held_by = 'relay', reason = 'late' where id = 1"), tx.commit()))
+		b.requireSent(t, "a1", "a2")
+	})
+}
+
 func TestATopicIsRefusedOnlyIfItStaysMissing(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {

@@ -94,7 +94,7 @@ func (s *sender) send(ctx context.Context, all []turn) {
 		}
 		if err != nil {
 			events = events[:len(events)-1]
-			s.failed(t, retry.Permanent(err))
+			s.failed(t, retry.Permanent(err), false)
 			continue
 		}
 		turns = append(turns, t)
@@ -107,7 +107,7 @@ func (s *sender) send(ctx context.Context, all []turn) {
 	defer cancel()
 	var stored atomic.Int64
 	reported := make([]atomic.Bool, len(turns))
-	report := func(i int, err error) {
+	settle := func(i int, err error, ofCall bool) {
 		switch {
 		case reported[i].Swap(true):
 		case err == nil:
@@ -115,12 +115,12 @@ func (s *sender) send(ctx context.Context, all []turn) {
 			s.judge.succeeded(turns[i])
 			s.window.acknowledge(turns[i])
 		case ctx.Err() == nil:
-			s.failed(turns[i], err)
+			s.failed(turns[i], err, ofCall)
 		}
 	}
-	rest := cmp.Or(s.connection.Publish(bounded, events, report), errUnreported)
+	rest := cmp.Or(s.connection.Publish(bounded, events, func(i int, err error) { settle(i, err, false) }), errUnreported)
 	for i := range turns {
-		report(i, rest)
+		settle(i, rest, true)
 	}
 	if n := int(stored.Load()); n > 0 {
 		s.outages.Report(partBroker, nil)
@@ -128,12 +128,12 @@ func (s *sender) send(ctx context.Context, all []turn) {
 	}
 }
 
-func (s *sender) failed(t turn, err error) {
+func (s *sender) failed(t turn, err error, ofCall bool) {
 	if store.Unmendable(err) {
 		s.abort(err)
 		return
 	}
-	holder, failures := s.judge.failed(t, err, s.window.isFull())
+	holder, failures := s.judge.failed(t, err, ofCall, s.window.isFull())
 	if holder != outboxdb.Operator {
 		s.outages.ReportTry(partBroker, err)
 	}
