@@ -58,3 +58,13 @@ func TestShardsKeepTheirNamesAndTheirLanes(t *testing.T) {
 	assert.Equal(t, abc, byAccount.laneOf(&consumer.Message{Body: []byte(`{"account":"abc"}`)}))
 	assert.Equal(t, abc, byAccount.laneOf(&consumer.Message{Topic: "abc"}))
 }
+
+func TestATakeoverStartsOverAfterAResetThatLandsLate(t *testing.T) {
+	state := func(deliveries uint64, unacknowledged int) *jetstream.ConsumerInfo {
+		return &jetstream.ConsumerInfo{Delivered: jetstream.SequenceInfo{Consumer: deliveries}, NumAckPending: unacknowledged}
+	}
+	start, afterOnePull := state(3, 3), &puller{next: 5}
+	assert.NoError(t, checkUndisturbed(afterOnePull, start, state(4, 4)))
+	assert.ErrorIs(t, checkUndisturbed(afterOnePull, start, state(5, 5)), errGap)
+	assert.True(t, startsOver(checkUndisturbed(afterOnePull, start, state(0, 0))))
+}

@@ -378,6 +378,28 @@ func TestNewShardsStartWhereTheOldDurableHadFinished(t *testing.T) {
 	assert.NotContains(t, b.await(0), "0")
 }
 
+func TestWhatAnEarlierStreamHadSettledSkipsNothingInItsSuccessor(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, testenv.StartNATS(t))
+	br := b.open(0, succeed)
+	b.pay(accounts)
+	b.awaitDurable(t, settled)
+	require.NoError(t, br.stop())
+
+	sub := subscription()
+	sub.OrderBy, sub.Store, sub.SharedKeys = b.config.OrderBy, b.store, true
+	source := nats.NewSource(b.js.Conn(), nats.Config{Stream: "PAY", Shards: 2})
+	standby, err := source.Open(t.Context(), sub)
+	require.NoError(t, err)
+	require.NoError(t, b.js.DeleteStream(t.Context(), "PAY"))
+	b.harness = newHarness(t, b.url)
+	_, err = source.Open(t.Context(), sub)
+	require.NoError(t, err)
+
+	b.pay(accounts)
+	(&tally{bytes: 1 << 20}).run(t, standby, accounts)
+}
+
 func TestShardsThatCannotBeHadAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	for cause, c := range map[string]struct {

@@ -73,6 +73,10 @@ func TestPullWhoseBytesAreMetExactlyIsNoOutage(t *testing.T) {
 func (y *tally) consume(t *testing.T, h *harness, count int64) {
 	feed, err := h.source(t).Open(t.Context(), subscription())
 	require.NoError(t, err)
+	y.run(t, feed, count)
+}
+
+func (y *tally) run(t *testing.T, feed consumer.Feed, count int64) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	ended := make(chan error, 1)

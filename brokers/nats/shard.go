@@ -22,8 +22,10 @@ import (
 type shard struct {
 	index, count int
 	orderBy      consumer.Selector
-	// settled is the sequence through which other durables have dealt with every message.
-	settled int64
+	// settled is the sequence through which other durables have dealt with every message, by
+	// the server's time settledAt. A stream that is made again later uses those sequences again.
+	settled   int64
+	settledAt time.Time
 	// sample is the latest message that was this shard's, until it is saved in the note.
 	sample atomic.Pointer[laneSample]
 	note   notes.Note
@@ -54,7 +56,7 @@ func (s *shard) laneOf(m *consumer.Message) uint64 {
 }
 
 func (s *shard) takes(m *consumer.Message) bool {
-	if m.Position.Offset <= s.settled {
+	if m.Position.Offset <= s.settled && !m.Position.Time.After(s.settledAt) {
 		return false
 	}
 	if s.count == 1 {

@@ -143,6 +143,7 @@ func (s sharding) bind(ctx context.Context) ([]*input, error) {
 		if in.binding, err = d.bind(ctx, s.sub); err != nil {
 			return nil, err
 		}
+		in.shard.settledAt = in.info.TimeStamp
 		if s.count > 1 {
 			in.part = fmt.Sprint("fetch shard ", i+1)
 			if err := in.shard.checkSameLanes(ctx, in.binding); err != nil {

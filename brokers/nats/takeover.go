@@ -54,12 +54,12 @@ func (r *reader) takeOver(ctx context.Context, p *puller, start *jetstream.Consu
 		if err == nil {
 			info, err = r.lookUp(ctx)
 		}
+		if err == nil {
+			err = checkUndisturbed(p, start, info)
+		}
 		switch {
 		case err != nil:
 			return nil, err
-		// After somebody's acknowledgement, the count no longer tells that these are the messages.
-		case p.sawGap || int64(info.Delivered.Consumer) >= p.next || !sameTime(info.AckFloor.Last, start.AckFloor.Last):
-			return nil, errGap
 		case redelivered > 0 || len(held) >= info.NumAckPending:
 			continue
 		case mayReset && waited >= resetAfter:
@@ -82,8 +82,20 @@ func (r *reader) takeOver(ctx context.Context, p *puller, start *jetstream.Consu
 	return held, nil
 }
 
+// checkUndisturbed fails if anything but p's pulls has changed the durable since start. The
+// number of its unacknowledged messages then no longer tells that they are the held ones.
+func checkUndisturbed(p *puller, start, now *jetstream.ConsumerInfo) error {
+	switch next := int64(now.Delivered.Consumer) + 1; {
+	case p.sawGap || next > p.next || !sameTime(now.AckFloor.Last, start.AckFloor.Last):
+		return errGap
+	case next < p.next: // a reset that landed late, or a leader that lags
+		return errInterrupted
+	}
+	return nil
+}
+
 // reset makes the server forget its deliveries, and go on from the oldest unacknowledged
-// message. It needs nats-server 2.14, and a permission. One that lands late shows as a gap.
+// message. It needs nats-server 2.14, and a permission.
 func (r *reader) reset(ctx context.Context) bool {
 	call, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
