@@ -72,7 +72,7 @@ func (t *trial) run(at site, logFile string) (err error) {
 		return err
 	}
 	for i, kinds := range t.rounds {
-		share := (t.payments - len(t.Payments)) / (len(t.rounds) - i)
+		share := t.payments*(i+1)/len(t.rounds) - t.payments*i/len(t.rounds)
 		if err := t.round(share, kinds); err != nil {
 			return fmt.Errorf("round %d %q: %w", i+1, kinds, err)
 		}
@@ -103,7 +103,7 @@ func (t *trial) round(payments int, kinds []faultKind) error {
 	if err := errors.Join(err, <-produced); err != nil {
 		return err
 	}
-	if err := t.awaitDrain(); err != nil {
+	if err := t.awaitRecovery(); err != nil {
 		return err
 	}
 	t.recoveries = append(t.recoveries, time.Since(mended))
@@ -185,14 +185,38 @@ func (t *trial) awaitFleet() error {
 }
 
 func (t *trial) awaitDrain() error {
+	return t.await("the backlog to drain", t.drained)
+}
+
+func (t *trial) drained() (bool, error) {
+	ctx, cancel := context.WithTimeout(t.ctx, lease)
+	defer cancel()
+	left, err := t.rig.broker.backlog(ctx)
+	if err == nil && left != 0 {
+		err = fmt.Errorf("%d messages are left", left)
+	}
+	return err == nil, err
+}
+
+// awaitRecovery is awaitDrain with a few healthy payments now and then. An instance that has
+// only failing payments left takes that for an outage, as it should, until another succeeds.
+func (t *trial) awaitRecovery() error {
+	const quiet, healthy = 5 * lease, 20 // enough to reach every partition and shard
+	next := time.Now().Add(quiet)
 	return t.await("the backlog to drain", func() (bool, error) {
-		ctx, cancel := context.WithTimeout(t.ctx, lease)
-		defer cancel()
-		left, err := t.rig.broker.backlog(ctx)
-		if err == nil && left != 0 {
-			err = fmt.Errorf("%d messages are left", left)
+		if time.Now().After(next) {
+			first := len(t.Payments)
+			for ref := first + 1; ref <= first+healthy; ref++ {
+				t.Payments = append(t.Payments, payment{Ref: ref, Account: fmt.Sprint("late", ref)})
+			}
+			ctx, cancel := context.WithTimeout(t.ctx, patience)
+			defer cancel()
+			sent, err := t.rig.broker.send(ctx, t.Payments[first:])
+			if t.Sent, next = append(t.Sent, sent...), time.Now().Add(quiet); err != nil {
+				return false, err
+			}
 		}
-		return err == nil, err
+		return t.drained()
 	})
 }
 
