@@ -40,7 +40,8 @@ func createBooks(ctx context.Context, db byhand.DB, s setup) error {
 
 // book does a job's writes for one payment.
 func book(ctx context.Context, tx byhand.Tx, j job, p payment) (err error) {
-	switch j { //nolint:exhaustive // The other jobs change no balance.
+	switch j {
+	case addsRow, callsService: // These change no balance.
 	case updatesAccount:
 		var balance int64
 		if err = tx.QueryRow(ctx, lockBalance, p.Account).Scan(&balance); err == nil {

@@ -83,7 +83,7 @@ func (l *lab) sweepOutbox(ctx context.Context, s side) (sweep, error) {
 			if err != nil {
 				return best, err
 			}
-			if best.rates[short.tuning.String()] = round(rate); rate > fastest {
+			if best.rates[short.String()] = round(rate); rate > fastest {
 				best.tuning, fastest = short.tuning, rate
 			}
 		}

@@ -50,7 +50,7 @@ func (l *lab) sweep(ctx context.Context, s side) (sweep, error) {
 				return l.sweepRun(ctx, short)
 			})
 			for *setting = range rates {
-				best.rates[short.tuning.String()] = round(rates[*setting])
+				best.rates[short.String()] = round(rates[*setting])
 			}
 			*setting = found
 			return err
