@@ -30,7 +30,7 @@ linters:
         # Imports point one way, and a client library belongs to its own leaf package.
         base:
           list-mode: strict
-          files: ["**/retry/*.go", "**/observe/*.go", "!$test"]
+          files: ["**/retry/*.go", "**/observe/*.go", "**/store/driver/*.go", "!$test"]
           allow: [$gostd]
         store:
           list-mode: strict
@@ -43,6 +43,7 @@ linters:
             - github.com/semel-go/semel/observe$
             - github.com/semel-go/semel/retry$
             - github.com/semel-go/semel/store$
+            - github.com/semel-go/semel/store/driver$
             - github.com/semel-go/semel/internal/
         consumer:
           list-mode: strict
@@ -74,7 +75,7 @@ linters:
             - {pkg: github.com/semel-go/semel/brokers, desc: a store knows nothing of brokers}
             - {pkg: github.com/semel-go/semel/outbox, desc: a store has its contract in internal/outboxdb}
         tooling:
-          files: [$all, "!$test", &programs "!**/{bench,cmd,examples,faults,internal/open,internal/testing/browser,internal/testing/servers,internal/testing/testenv}/**"]
+          files: [$all, "!$test", &programs "!**/{bench,cmd,examples,faults,internal/open,internal/testing/browser,internal/testing/servers,internal/testing/testenv,internal/testing/withservers}/**"]
           deny:
             - {pkg: github.com/semel-go/semel/internal/open, desc: it links every client library}
             - {pkg: github.com/semel-go/semel/internal/testing/servers, desc: it links every client library}

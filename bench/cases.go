@@ -184,6 +184,8 @@ var interfaceCases = []benchCase{
 		setup: setup{workload: of(100_000), route: viaMarkCommand, tuning: oneWorker}},
 	{name: "command-replay", floor: 1, about: "semel dlq replay as a process, against republishing a JetStream work queue in this one",
 		setup: setup{workload: of(20_000), route: viaReplayCommand, store: onMemory, tuning: oneWorker}},
+	{name: "routed", floor: 0.95, about: "postgres-tx-shared through a route and a typed handler, against the plain handler",
+		setup: setup{workload: of(60_000), mode: inSharedTx, routed: true}, against: func(s *setup) { s.routed = false }, narrow: true},
 	{name: "telemetry", floor: 0.95, about: "jetstream-postgres-lease with OpenTelemetry metrics, against semel without",
 		setup: setup{workload: of(100_000), telemetry: true}, against: func(s *setup) { s.telemetry = false }, narrow: true},
 }

@@ -80,6 +80,15 @@ func bindTx[T any](t *trial, backend store.TxBackend[T], adapt func(T) byhand.Tx
 			return adapt(tx)
 		})),
 	}
+	if t.routed {
+		typed := consumer.Tx(backend, consumer.TypedTx(consumer.JSON, func(ctx context.Context, tx T, p *payment, m *consumer.Message) error {
+			if err := t.handler.count(m.Key); err != nil {
+				return err
+			}
+			return book(ctx, adapt(tx), t.handler.job, *p)
+		}))
+		b.consumer = consumer.Route(consumer.Header(byhand.KeyHeader), consumer.Routes{"another kind": consumer.Skip, consumer.Others: typed})
+	}
 	if t.mode == inTxBatch {
 		b.consumer = consumer.TxBatch(backend, func(ctx context.Context, tx T, batch []*consumer.Message) error {
 			return t.handler.handleBatch(ctx, adapt(tx), len(batch), func(i int) byhand.Message {

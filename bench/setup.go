@@ -42,8 +42,8 @@ const (
 type job int
 
 const (
-	// addsRow inserts a ledger row in a transaction, and does nothing under a lease.
-	addsRow job = iota
+	// By default it inserts a ledger row in a transaction, and does nothing under a lease.
+	_ job = iota
 	// updatesAccount reads the row of its ordering key for update, changes it, and adds a ledger row.
 	updatesAccount
 	// updatesSharedRow changes one of a few rows that all ordering keys share, and adds a ledger row.
@@ -108,7 +108,9 @@ type setup struct {
 	// These concern semel's side alone.
 	noFingerprint bool
 	telemetry     bool
-	purgeEvery    time.Duration
+	// routed reaches the handler through a route and a typed wrapper.
+	routed     bool
+	purgeEvery time.Duration
 }
 
 type tuning struct {
