@@ -11,7 +11,7 @@ import (
 
 	"github.com/semel-go/semel/bench/internal/byhand"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // A backlog is a stream or a topic, made for one workload.
@@ -164,7 +164,7 @@ func (t *trial) awaitAcknowledgements(ctx context.Context, b backlog, payments i
 	var handled, acknowledged int
 	began := time.Now()
 	for moved := began; time.Since(moved) < patience; {
-		if !pause.For(ctx, max(time.Millisecond, time.Since(began)/200)) {
+		if !backoff.Sleep(ctx, max(time.Millisecond, time.Since(began)/200)) {
 			return context.Cause(ctx)
 		}
 		before := handled + acknowledged

@@ -12,8 +12,8 @@ import (
 
 	"github.com/semel-go/semel/bench/internal/byhand"
 	"github.com/semel-go/semel/brokers/kafka"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/open"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/internal/testing/servers"
 )
 
@@ -52,7 +52,7 @@ func (l *lab) newTopic(ctx context.Context, owner *cleanups, partitions int) (*t
 // awaitLeaders returns once every partition answers, and so does the group coordinator.
 // A new broker sets that up when first asked, which no run should pay for.
 func (t *topic) awaitLeaders(ctx context.Context) error {
-	for pause.For(ctx, 50*time.Millisecond) {
+	for backoff.Sleep(ctx, 50*time.Millisecond) {
 		ends, err := t.admin.ListEndOffsets(ctx, t.name)
 		if err != nil || ends.Error() != nil || len(ends[t.name]) != t.partitions {
 			continue

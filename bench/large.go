@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/postgres"
 )
@@ -72,7 +72,7 @@ func (t *trial) sustainLoad(ctx context.Context) error {
 		defer over.Store(true)
 		var halfway time.Time
 		var addedBefore, keysBefore float64
-		for quarter := 1; quarter <= quarters && pause.For(ctx, t.sustain/quarters); quarter++ {
+		for quarter := 1; quarter <= quarters && backoff.Sleep(ctx, t.sustain/quarters); quarter++ {
 			// The census sees the table as it is when its query starts.
 			now, addedNow := time.Now(), float64(added.Load())
 			c, err := t.takeCensus(ctx)

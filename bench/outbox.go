@@ -11,7 +11,7 @@ import (
 
 	"github.com/semel-go/semel/bench/internal/byhand"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // An outboxTrial has a relay running before its clock starts. It fails unless a consumer
@@ -102,7 +102,7 @@ func (o outboxTrial) sendBacklog(ctx context.Context, total int, measure func(wo
 
 // awaitStored looks often enough to be late by no more than 5 ms or 0.5%.
 func (o outboxTrial) awaitStored(ctx context.Context, total int) error {
-	for began := time.Now(); pause.For(ctx, max(5*time.Millisecond, time.Since(began)/200)); {
+	for began := time.Now(); backoff.Sleep(ctx, max(5*time.Millisecond, time.Since(began)/200)); {
 		if stored, err := o.to.stored(ctx); err != nil || stored >= total {
 			return err
 		}
@@ -133,7 +133,7 @@ func (o outboxTrial) receive(ctx context.Context, copies int32, watch *stopwatch
 	err = runInstances(ctx, []instance{run}, func(ctx context.Context, begin func()) error {
 		begin()
 		err := send(ctx)
-		for acknowledged := 0; err == nil && acknowledged < total && pause.For(ctx, 20*time.Millisecond); {
+		for acknowledged := 0; err == nil && acknowledged < total && backoff.Sleep(ctx, 20*time.Millisecond); {
 			acknowledged, err = o.to.acknowledged(ctx, name)
 		}
 		return errors.Join(err, context.Cause(ctx))

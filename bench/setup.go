@@ -42,8 +42,8 @@ const (
 type job int
 
 const (
-	// By default it inserts a ledger row in a transaction, and does nothing under a lease.
-	_ job = iota
+	// addsRow inserts a ledger row in a transaction, and does nothing under a lease.
+	addsRow job = iota
 	// updatesAccount reads the row of its ordering key for update, changes it, and adds a ledger row.
 	updatesAccount
 	// updatesSharedRow changes one of a few rows that all ordering keys share, and adds a ledger row.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/engine"
 	"github.com/semel-go/semel/internal/notes"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/store"
 )
 
@@ -85,7 +85,7 @@ func updateControl(ctx context.Context, s store.Backend, name string, change fun
 
 // obey applies what operators ask, beginning with first, until the engine stops.
 func obey(e *engine.Engine, first control) {
-	for last := first; pause.For(e.Stopping, controlEvery); {
+	for last := first; backoff.Sleep(e.Stopping, controlEvery); {
 		next, err := readControl(e.Stopping, (*store.Store)(e.Store), e.Name)
 		if err != nil {
 			continue // The store reports its own outage.

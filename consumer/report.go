@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/engine"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/internal/status"
 	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/observe"
@@ -44,7 +44,7 @@ func (in *intake) report(ctx context.Context) {
 
 	r := reporter{intake: in, lookedAt: time.Now()}
 	defer r.observe(&status.Report{})
-	for wait := firstReportAfter; pause.For(ctx, wait); wait = status.Every {
+	for wait := firstReportAfter; backoff.Sleep(ctx, wait); wait = status.Every {
 		report := r.look()
 		r.observe(&report)
 		select {

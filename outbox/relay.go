@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/outboxdb"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/store"
 )
 
@@ -81,7 +81,7 @@ func (r *relay) keepReading(ctx context.Context) error {
 		r.outages.Report(partDatabase, err)
 		if err != nil {
 			failures++
-			pause.For(ctx, pause.After(failures))
+			backoff.Sleep(ctx, backoff.After(failures))
 			continue
 		}
 		failures = 0

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/keys"
 	"github.com/semel-go/semel/internal/outboxdb"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/observe"
 )
 
@@ -59,7 +59,7 @@ func (t *Table) Run(ctx context.Context, publisher Publisher) error {
 		}()
 		for tries := 1; ; tries++ {
 			err := newRelay(t, publisher, connection).run(owning)
-			if !errors.Is(err, outboxdb.ErrStale) || !pause.For(owning, pause.After(tries)) {
+			if !errors.Is(err, outboxdb.ErrStale) || !backoff.Sleep(owning, backoff.After(tries)) {
 				return err
 			}
 		}
@@ -87,7 +87,7 @@ func (t *Table) measure(ctx context.Context) {
 			t.observe(observe.Event{Kind: observe.OutboxBacklog, Count: backlog.Rows, Duration: backlog.Oldest})
 			t.observe(observe.Event{Kind: observe.OutboxRefused, Count: backlog.Refused})
 		}
-		if !pause.For(ctx, min(max(every, restFactor*time.Since(start)), longest)) {
+		if !backoff.Sleep(ctx, min(max(every, restFactor*time.Since(start)), longest)) {
 			return
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/outboxdb"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
@@ -138,7 +138,7 @@ func (s *sender) failed(t turn, err error, ofCall bool) {
 		s.outages.ReportTry(partBroker, err)
 	}
 	if holder == outboxdb.Nobody {
-		time.AfterFunc(pause.After(failures), func() { s.window.again(t) })
+		time.AfterFunc(backoff.After(failures), func() { s.window.again(t) })
 		return
 	}
 	const longest = 2000

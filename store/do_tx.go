@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/keys"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/observe"
 )
 
@@ -30,7 +30,7 @@ func DoTx[T, R any](
 	}
 	for tries := 1; ; tries++ {
 		result, out := doInTx(ctx, c, s, func() (*keys.Txn[T], error) { return s.Begin(ctx, req) }, work)
-		if !out.Transient || tries == maxTxTries || !pause.For(ctx, pause.After(tries)) {
+		if !out.Transient || tries == maxTxTries || !backoff.Sleep(ctx, backoff.After(tries)) {
 			return result, out.Err
 		}
 	}

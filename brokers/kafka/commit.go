@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 const (
@@ -68,7 +68,7 @@ func (s stamp) read(commit kmsg.OffsetFetchResponseGroupTopicPartition) (next po
 
 func (m *member) keepCommitting(ctx context.Context) {
 	defer m.outages.report(task{part: "commit"}, nil)
-	for lastFull := time.Now(); pause.For(ctx, commitEvery); {
+	for lastFull := time.Now(); backoff.Sleep(ctx, commitEvery); {
 		if m.clock.joining.Load() {
 			continue // a commit would wait for the join
 		}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // fatal marks an error that no retry can mend.
@@ -77,7 +77,7 @@ func persist(ctx context.Context, patience time.Duration, try func() error) erro
 	start := time.Now()
 	for failures := 1; ; failures++ {
 		err := try()
-		if err == nil || isFatal(err) || time.Since(start) > patience || !pause.For(ctx, pause.After(failures)) {
+		if err == nil || isFatal(err) || time.Since(start) > patience || !backoff.Sleep(ctx, backoff.After(failures)) {
 			return err
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/retry"
 )
 
@@ -59,7 +59,7 @@ func (f *feed) run(ctx context.Context, in consumer.Intake, work func(context.Co
 // stayInGroup joins again whenever a membership ends, until ctx does.
 func (f *feed) stayInGroup(ctx context.Context) {
 	sessions, lastSeen := sessionTimeouts(f.sub.Lease), time.Now()
-	for failures := 0; pause.For(ctx, pause.After(failures)); failures++ {
+	for failures := 0; backoff.Sleep(ctx, backoff.After(failures)); failures++ {
 		topics, l, err := f.locateTopics(ctx)
 		if err == nil {
 			f.noteTopicIDs(l)

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // The read-ahead is shared evenly, so a stuck partition takes nothing from the others.
@@ -90,6 +90,10 @@ func (f *fetcher) run(ctx context.Context, node int32, wake <-chan struct{}) {
 			}
 			continue
 		}
+		// A request groups its partitions by topic, and only the first with records may exceed the limit.
+		if i := slices.IndexFunc(ready, func(c *cursor) bool { return c.next < c.end }); i > 0 {
+			ready[0], ready[i] = ready[i], ready[0]
+		}
 		start := time.Now()
 		limit := min(max(f.readAhead/max(2*int(f.partitions.Load()), 1), minFetchBytes), maxFetchBytes)
 		for c, got := range f.cluster.fetch(ctx, node, f.rack, ready, limit, fetchWait(ready, all, start.Sub(lastServed))) {
@@ -98,7 +102,7 @@ func (f *fetcher) run(ctx context.Context, node int32, wake <-chan struct{}) {
 			lastServed = time.Now()
 		}
 		if lastServed.Before(start) { // don't spin on a broker that has nothing and answers at once
-			pause.For(ctx, shortWait-time.Since(start))
+			backoff.Sleep(ctx, shortWait-time.Since(start))
 		}
 	}
 }

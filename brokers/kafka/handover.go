@@ -104,6 +104,9 @@ func (m *member) onRevoked(_ context.Context, _ *kgo.Client, revoked map[string]
 		m.handOver(func(p *partition) bool { return slices.Contains(revoked[p.topic], p.index) }, true)
 		return
 	}
+	if m.config.ServerAssignment && m.ctx.Err() != nil {
+		return // The last hand-over is under way, and waiting for it here would stop the heartbeats.
+	}
 	m.handingOver.Lock()
 	defer m.handingOver.Unlock()
 	// Another program's member may turn the group eager, and then gets its partitions without a warning.

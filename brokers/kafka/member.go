@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 const (
@@ -80,7 +80,9 @@ func (f *feed) join(ctx context.Context, topics []string, l *layout, session tim
 	tasks.Go(func() { m.keepCommitting(connected) })
 	m.watchGroup()
 	m.handOver(func(*partition) bool { return true }, true)
-	m.leave(connected)
+	if err := m.leave(connected, disconnect); err != nil {
+		m.sub.Logger.Warn("semel: could not leave the Kafka group, so the others take over after the session timeout", "error", err)
+	}
 	disconnect()
 	tasks.Wait()
 	m.fetcher.running.Wait()
@@ -127,28 +129,35 @@ func (m *member) watchGroup() {
 // watchSession ends the membership when the coordinator has been silent for a session by
 // this process's clock, as after a freeze. The client notices only when a request fails.
 func (m *member) watchSession() {
-	for pause.For(m.ctx, heartbeatEvery) {
+	for backoff.Sleep(m.ctx, heartbeatEvery) {
 		if expiry := m.clock.expiry.Load(); expiry != nil && time.Now().After(*expiry) {
 			m.end(fmt.Errorf("%w: no heartbeat got through for a whole session", errDisowned))
 		}
+		id, _ := m.client.GroupMetadata()
+		_ = m.checkEviction(id) // It ends the membership itself.
 	}
 }
 
 // leave lets the others take over at once. A static member keeps its place instead.
-func (m *member) leave(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+func (m *member) leave(ctx context.Context, disconnect func()) (err error) {
+	if !m.clock.joining.Load() {
+		polite, cancel := context.WithTimeout(ctx, leaveTimeout)
+		defer cancel()
+		if err = m.client.LeaveGroupContext(polite); err == nil || errors.Is(err, kerr.UnknownMemberID) {
+			return nil
+		}
+	}
+	// The client would wait for its join, which may wait for another member's handlers. And
+	// once that join is refused, it would join again.
+	id, _ := m.client.GroupMetadata()
+	if disconnect(); id == "" || m.config.InstanceID != "" || m.config.ServerAssignment {
+		return err
+	}
+	direct, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
-	var err error
-	if id, _ := m.client.GroupMetadata(); m.clock.joining.Load() && id != "" && m.config.InstanceID == "" {
-		// The client would wait for the join, which may wait for another member's handlers.
-		req := kmsg.LeaveGroupRequest{Group: m.group, MemberID: id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: id}}}
-		_, err = req.RequestWith(ctx, m.cluster.client)
-	} else if err = m.client.LeaveGroupContext(ctx); errors.Is(err, kerr.UnknownMemberID) {
-		err = nil
-	}
-	if err != nil {
-		m.sub.Logger.WarnContext(ctx, "semel: could not leave the Kafka group, so the others take over after the session timeout", "error", err)
-	}
+	req := kmsg.LeaveGroupRequest{Group: m.group, MemberID: id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: id}}}
+	_, err = req.RequestWith(direct, m.cluster.client)
+	return err
 }
 
 // A sessionClock follows the client's requests to the coordinator.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/offsets"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // followerTime is how long a nearby replica is read before the leader is asked again,
@@ -68,6 +68,13 @@ func (p *partition) backlog() int64 {
 func (p *partition) start(ctx context.Context) {
 	ctx, p.cancel = context.WithCancel(ctx)
 	p.intake = &intake{Partition: p.member.in.Assign()}
+	// A hand-over may be waiting for another partition's handlers, and an evicted member must start nothing meanwhile.
+	release := p.intake.Release
+	context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), errDisowned) {
+			release()
+		}
+	})
 	p.moveTo(p.watermark())
 	p.reading.Go(func() { p.run(ctx) })
 	if p.replays != nil {
@@ -97,7 +104,7 @@ func (p *partition) run(ctx context.Context) {
 			failures++
 			p.report("fetch", err)
 			signal(p.member.refresh)
-			pause.For(ctx, pause.After(failures))
+			backoff.Sleep(ctx, backoff.After(failures))
 		}
 	}
 }

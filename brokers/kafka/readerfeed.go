@@ -16,7 +16,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/offsets"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // A readerFeed fetches and commits through a Reader, and leaves the rest to its feed.
@@ -55,7 +55,7 @@ func (f *readerFeed) Run(ctx context.Context, in consumer.Intake) error {
 				failures = 0
 			} else {
 				failures++
-				pause.For(ctx, pause.After(failures))
+				backoff.Sleep(ctx, backoff.After(failures))
 			}
 		}
 		engine.Drain() // the Reader's group may have members of any kind
@@ -110,7 +110,7 @@ func (f *readerFeed) track(id partitionID, offset int64) consumer.Receipt {
 }
 
 func (f *readerFeed) keepCommitting(ctx context.Context) {
-	for audited := (time.Time{}); pause.For(ctx, commitEvery); {
+	for audited := (time.Time{}); backoff.Sleep(ctx, commitEvery); {
 		f.mu.Lock()
 		due := f.jumped || time.Since(audited) > backlogEvery
 		f.mu.Unlock()

@@ -13,7 +13,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )
@@ -70,7 +70,7 @@ func (r *replays) deliver(ctx context.Context, raw consumer.Message) error {
 // tidy works until ctx ends. What may yet succeed is left for the next round.
 func (r *replays) tidy(ctx context.Context) {
 	defer r.report("replay parts", nil)
-	for pause.For(ctx, tidyEvery) {
+	for backoff.Sleep(ctx, tidyEvery) {
 		r.report("replay parts", r.removeParts(ctx))
 		_ = r.trim(ctx)
 	}

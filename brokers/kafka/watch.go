@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 const patternEvery, backlogEvery = 10 * time.Second, 3 * time.Second
@@ -24,7 +24,7 @@ type publishedLayout struct {
 // topics that match the pattern.
 func (m *member) watchLayout(topics []string) {
 	defer m.outages.report(task{part: "fetch"}, nil)
-	for matched := time.Now(); pause.For(m.ctx, 20*time.Millisecond); {
+	for matched := time.Now(); backoff.Sleep(m.ctx, 20*time.Millisecond); {
 		select {
 		case <-m.refresh:
 		case <-time.After(layoutEvery):
@@ -88,7 +88,7 @@ func (f *feed) noteTopicIDs(l *layout) (replaced bool) {
 
 // watchBacklog asks for the partitions' ends, as a stuck one isn't fetched.
 func (m *member) watchBacklog() {
-	for pause.For(m.ctx, backlogEvery) {
+	for backoff.Sleep(m.ctx, backlogEvery) {
 		var topics []string
 		for _, p := range m.owned() {
 			if !slices.Contains(topics, p.topic) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/retry"
 )
 
@@ -91,7 +91,7 @@ func (s *letterStream) publish(ctx context.Context, subject string, data []byte,
 		return retry.Permanent(errClosed)
 	case errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), s.root+"."):
 		return retry.Permanent(fmt.Errorf("let the user publish to %s.>: %w", s.root, last))
-	case errors.Is(err, jetstream.ErrNoStreamResponse) && pause.For(attempt, recheckAfter):
+	case errors.Is(err, jetstream.ErrNoStreamResponse) && backoff.Sleep(attempt, recheckAfter):
 		if _, err := s.js.Stream(attempt, s.config.Name); isMissing(err) {
 			return retry.Permanent(fmt.Errorf("stream %q was deleted; start again to have it made: %w", s.config.Name, err))
 		}

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/owner"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/retry"
 )
 
@@ -101,7 +101,7 @@ func (f *feed) awaitBroker(ctx context.Context, answering bool, d time.Duration)
 		} else if time.Since(since) >= d {
 			return true
 		}
-		pause.For(ctx, wait)
+		backoff.Sleep(ctx, wait)
 	}
 }
 
@@ -141,7 +141,7 @@ func (f *feed) readInOrder(ctx context.Context, in *input) {
 			gaps++
 			log.DebugContext(ctx, "semel: starting over from the oldest unacknowledged message", "because", err)
 			if errors.Is(err, errGap) {
-				pause.For(ctx, ownerPullExpiry) // for an earlier owner's last pull to end
+				backoff.Sleep(ctx, ownerPullExpiry) // for an earlier owner's last pull to end
 			}
 		}
 	}

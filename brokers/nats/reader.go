@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
 )
@@ -232,7 +232,7 @@ func (r *reader) awaitServer(ctx context.Context, p *puller, cause error) error 
 		return nil
 	}
 	r.feed.intake.Outage(r.part, fmt.Errorf("nats: pull from %v: %w", r.durable, cause))
-	pause.For(ctx, retryEvery)
+	backoff.Sleep(ctx, retryEvery)
 	info, err := r.await(ctx)
 	if info == nil {
 		return err
@@ -249,7 +249,7 @@ func (r *reader) await(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 		if info, err := r.look(ctx); err == nil || retry.IsPermanent(err) {
 			return info, err
 		}
-		pause.For(ctx, retryEvery)
+		backoff.Sleep(ctx, retryEvery)
 	}
 	return nil, nil
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/retry"
 )
 
@@ -31,7 +31,7 @@ func (r *reader) takeReplay(ctx context.Context, raw consumer.Message, held *rec
 		if retry.IsPermanent(err) {
 			return err
 		}
-		if !pause.For(ctx, retryEvery) {
+		if !backoff.Sleep(ctx, retryEvery) {
 			return nil
 		}
 		r.feed.intake.Outage(r.part, err)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // A replay goes to the reader of the stream that its message came from. A durable's name
@@ -53,7 +53,7 @@ func (s *letterStream) readerOf(ctx context.Context, source string) (readerState
 		} else if err != nil || replays.CachedInfo().NumWaiting > 0 || replays.CachedInfo().NumAckPending > 0 {
 			return reading, err
 		}
-		pause.For(ctx, 50*time.Millisecond)
+		backoff.Sleep(ctx, 50*time.Millisecond)
 	}
 	return idle, nil
 }
@@ -141,7 +141,7 @@ func (s *letterStream) checkUnreadReplays(ctx context.Context, stream string) (a
 // watchUnreadReplays makes dead letters of the replays that nobody will read, and warns of
 // those that nobody reads now. It runs none, since its handler may be a namesake's.
 func (f *feed) watchUnreadReplays(ctx context.Context) {
-	for ok := true; ok; ok = pause.For(ctx, time.Minute) {
+	for ok := true; ok; ok = backoff.Sleep(ctx, time.Minute) {
 		abandoned, err := f.letters.checkUnreadReplays(ctx, f.stream.Name)
 		for _, source := range abandoned {
 			err = errors.Join(err, f.takeBackReplays(ctx, source))

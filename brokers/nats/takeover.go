@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 var errHeldElsewhere = fmt.Errorf("%w, and is kept in progress there", errGap)
@@ -69,7 +69,7 @@ func (r *reader) takeOver(ctx context.Context, p *puller, start *jetstream.Consu
 		case waited > 2*ackWait+requestTimeout:
 			return nil, errHeldElsewhere
 		}
-		if pause.For(ctx, retryEvery); !info.Paused {
+		if backoff.Sleep(ctx, retryEvery); !info.Paused {
 			waited += retryEvery
 		}
 		if waited > lease {

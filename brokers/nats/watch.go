@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/retry"
 )
 
@@ -29,7 +29,7 @@ func (f *feed) watchInterval() time.Duration { return min(max(f.sub.Lease/2, ret
 // watch looks at the durable until ctx ends, or until it finds what no retry can mend.
 func (r *reader) watch(ctx context.Context) error {
 	every := r.feed.watchInterval()
-	for wait := every; pause.For(ctx, wait); {
+	for wait := every; backoff.Sleep(ctx, wait); {
 		_, err := r.look(ctx)
 		if retry.IsPermanent(err) {
 			return err
@@ -87,7 +87,7 @@ func (r *reader) inspect(ctx context.Context) (snapshot, error) {
 	if isMissing(err) {
 		// Its successor may reuse the sequences of what is held.
 		r.acks.forget()
-		if !pause.For(ctx, recheckAfter) {
+		if !backoff.Sleep(ctx, recheckAfter) {
 			return s, ctx.Err()
 		}
 		if s, err = r.snapshot(ctx); isMissing(err) {

@@ -9,9 +9,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/canon"
 	"github.com/semel-go/semel/internal/keys"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/store"
 )
 
@@ -79,7 +79,7 @@ func (d *delivery) settle(ctx context.Context) ([]*message.Message, error) {
 			return d.publishable(), err
 		case !again:
 			return nil, interrupted(err)
-		case !pause.For(ctx, pause.After(tries)):
+		case !backoff.Sleep(ctx, backoff.After(tries)):
 			return nil, interrupted(fmt.Errorf("%w: %w", ctx.Err(), err))
 		case d.ran:
 			d.undoEdits()

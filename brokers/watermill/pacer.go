@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/store"
 )
 
@@ -40,7 +40,7 @@ func (p *pacer) note(call *store.Call) int {
 	if p.newer == nil {
 		p.newer = map[store.ID]backoff{}
 	}
-	p.newer[id] = backoff{count, time.Now().Add(pause.After(count))}
+	p.newer[id] = backoff{count, time.Now().Add(backoff.After(count))}
 	p.active.Store(true)
 	return count
 }
@@ -55,7 +55,7 @@ func (p *pacer) wait(ctx context.Context, call *store.Call) {
 	left := time.Until(p.lookUp(id).until)
 	p.mu.Unlock()
 	if left > 0 {
-		pause.For(ctx, left)
+		backoff.Sleep(ctx, left)
 	}
 }
 

@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // A gate decides whether work may start, before it claims anything. It is closed by a pause
@@ -111,7 +111,7 @@ func (e *Engine) Readmit(ctx context.Context, jobs []*Job) bool {
 	for _, j := range jobs {
 		j.paid = j.paid || open
 	}
-	return open && (wait <= 0 || pause.For(ctx, wait))
+	return open && (wait <= 0 || backoff.Sleep(ctx, wait))
 }
 
 // A tokenBucket has a token for each handler that may start now. Unlike rate.Limiter, it

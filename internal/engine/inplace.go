@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/keys"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/retry"
 )
@@ -48,7 +48,7 @@ func (e *Engine) RetryInPlace(j *Job, claim *keys.Claim, step func(attempt int) 
 		}
 		j.wait = wait
 		e.warn("semel: recording a result failed, and will be tried again", j, err)
-		if j.wait = 0; !pause.For(e.Working, wait) {
+		if j.wait = 0; !backoff.Sleep(e.Working, wait) {
 			return err
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/semel-go/semel/internal/attempt"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/keys"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/observe"
 	"github.com/semel-go/semel/retry"
 )
@@ -116,7 +116,7 @@ func (j *Job) delay() {
 	if j.delays++; j.delays == 1 {
 		j.delayedSince = time.Now()
 	}
-	j.wait = pause.After(j.delays)
+	j.wait = backoff.After(j.delays)
 }
 
 func (e *Engine) report(j *Job, outcome observe.Outcome, age time.Duration) {

@@ -1,12 +1,12 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"context"
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 // forgottenKeep is how long a forgotten key's fence is kept: longer than any

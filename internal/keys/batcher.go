@@ -1,12 +1,12 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"context"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 const (

@@ -1,16 +1,14 @@
 package keys
 
 import (
-	"sync/atomic"
-
-	"github.com/semel-go/semel/internal/canon"
-	"github.com/semel-go/semel/store/driver"
-
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/semel-go/semel/internal/canon"
 	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/store/driver"
 )
 
 // A Claim is a tentative hold on a key. The store renews it until it is committed

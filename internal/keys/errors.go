@@ -1,11 +1,11 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 // Package store documents these for users.

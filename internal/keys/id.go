@@ -1,13 +1,13 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 func compareIDs(a, b *driver.ID) int {

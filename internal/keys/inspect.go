@@ -1,14 +1,14 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 // A Record is what the store knows of a key.

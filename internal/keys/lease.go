@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/store/driver"
 )
 
@@ -102,10 +102,10 @@ func (t *Change) persist(ctx context.Context) error {
 	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
-		pause.For(patient, persistence)
+		backoff.Sleep(patient, persistence)
 		cancel()
 	})()
-	for tries := 1; t.err != nil && !Unmendable(t.err) && pause.For(patient, pause.After(tries)); tries++ {
+	for tries := 1; t.err != nil && !Unmendable(t.err) && backoff.Sleep(patient, backoff.After(tries)); tries++ {
 		apply(patient, s.swaps, t)
 	}
 	return t.err

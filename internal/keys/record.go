@@ -1,13 +1,13 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/internal/canon"
-	"github.com/semel-go/semel/store/driver"
-
 	"bytes"
 	"encoding/binary"
 	"fmt"
 	"time"
+
+	"github.com/semel-go/semel/internal/canon"
+	"github.com/semel-go/semel/store/driver"
 )
 
 // State is where a key stands.

@@ -1,9 +1,6 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/internal/canon"
-	"github.com/semel-go/semel/store/driver"
-
 	"encoding/hex"
 	"strings"
 	"testing"
@@ -11,6 +8,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/semel-go/semel/internal/canon"
+	"github.com/semel-go/semel/store/driver"
 )
 
 // goldenRecords pins format 1. Every later release must read these bytes.

@@ -1,11 +1,11 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"context"
 	"sync"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 // A renewer renews the claims that are held, in batches, and marks those that it

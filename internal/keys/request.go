@@ -1,12 +1,12 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/internal/canon"
-	"github.com/semel-go/semel/store/driver"
-
 	"cmp"
 	"fmt"
 	"time"
+
+	"github.com/semel-go/semel/internal/canon"
+	"github.com/semel-go/semel/store/driver"
 )
 
 // A Request asks for one key.

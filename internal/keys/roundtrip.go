@@ -1,14 +1,13 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/store/driver"
 )
 
 // A roundTripper is a driver's Swap, or its Read in the same shape, for which only

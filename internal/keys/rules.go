@@ -1,13 +1,13 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/internal/canon"
-	"github.com/semel-go/semel/store/driver"
-
 	"bytes"
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/semel-go/semel/internal/canon"
+	"github.com/semel-go/semel/store/driver"
 )
 
 // This file is the state machine. It does no I/O: each rule looks at what is

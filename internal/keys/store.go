@@ -4,20 +4,18 @@
 package keys
 
 import (
-	"sync/atomic"
-
-	"github.com/semel-go/semel/store/driver"
-
 	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/semel-go/semel/internal/outage"
 	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/store/driver"
 )
 
 // Package store documents these for users.

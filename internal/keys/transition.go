@@ -1,11 +1,11 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 // maxRounds bounds how often one transition loses a race before it reports the

@@ -1,10 +1,10 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"context"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 // A TxStore is a [Store] that can also record keys inside its database's

@@ -1,14 +1,14 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 // A Txn is an open transaction in which keys have been written. One goroutine

@@ -1,11 +1,11 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 // unconfirmedClaims remembers claims that failed with their outcome unknown. If one did land,

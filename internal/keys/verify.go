@@ -1,13 +1,13 @@
 package keys
 
 import (
-	"github.com/semel-go/semel/store/driver"
-
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/semel-go/semel/store/driver"
 )
 
 // Check looks for settings under which the store would forget, and then takes a

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // Watch pings the server until ctx ends, and reconnects when a ping goes unanswered
@@ -16,7 +16,7 @@ import (
 // server that keeps its socket open.
 func Watch(ctx context.Context, conn *nats.Conn, lease time.Duration) {
 	patience := min(max(lease/3, 2*time.Second), 10*time.Second)
-	for pause.For(ctx, patience/2) {
+	for backoff.Sleep(ctx, patience/2) {
 		if !conn.IsConnected() {
 			continue
 		}

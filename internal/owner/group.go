@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/store"
 )
 
@@ -48,7 +48,7 @@ func (g Group) Run(ctx context.Context, work func(ctx context.Context, role int)
 	}
 	m.running, ctx = errgroup.WithContext(ctx)
 	m.running.Go(func() error {
-		for ok := true; ok; ok = pause.For(ctx, PollEvery) {
+		for ok := true; ok; ok = backoff.Sleep(ctx, PollEvery) {
 			switch err := m.balance(ctx); {
 			case ctx.Err() != nil:
 			case store.Unmendable(err):

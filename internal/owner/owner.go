@@ -12,8 +12,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/notes"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/store"
 )
 
@@ -62,7 +62,7 @@ func (r Role) Run(ctx context.Context, work func(ctx context.Context) error) err
 		if err := r.hold(ctx, claim, work); err != nil {
 			return err
 		}
-		if !pause.For(ctx, 2*PollEvery) {
+		if !backoff.Sleep(ctx, 2*PollEvery) {
 			return nil
 		}
 	}
@@ -83,7 +83,7 @@ func (r Role) await(ctx context.Context) (*store.Claim, error) {
 		case r.OnStandBy != nil:
 			r.OnStandBy(owner, err)
 		}
-		if !pause.For(ctx, PollEvery) {
+		if !backoff.Sleep(ctx, PollEvery) {
 			return nil, nil
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/store"
 )
 
@@ -123,7 +123,7 @@ func retryUnanswered[T any](ctx context.Context, request func() (T, error)) (T, 
 	const patience = 10
 	for tries := 1; ; tries++ {
 		reply, err := request()
-		if !errors.Is(err, nats.ErrNoResponders) || tries == patience || !pause.For(ctx, pause.After(tries)) {
+		if !errors.Is(err, nats.ErrNoResponders) || tries == patience || !backoff.Sleep(ctx, backoff.After(tries)) {
 			return reply, err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/store"
 )
 
@@ -34,7 +34,7 @@ func (d *driver) Swap(ctx context.Context, writes []store.Write) ([]store.Swappe
 			return nil, err
 		case len(undecided) == 0 || tries == swapTries:
 			return outcomes, nil
-		case !pause.For(ctx, pause.After(tries)):
+		case !backoff.Sleep(ctx, backoff.After(tries)):
 			return nil, d.bucket.explain(ctx.Err())
 		}
 	}

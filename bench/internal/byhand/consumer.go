@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/retry"
 )
 
@@ -108,7 +108,7 @@ func (c Consumer) work(ctx context.Context, queue <-chan delivery) error {
 func (c Consumer) process(ctx context.Context, batch []Message) error {
 	for attempt := 1; ; attempt++ {
 		err := c.Handle(ctx, batch)
-		if !errors.Is(err, ErrTryAgain) || !pause.For(ctx, retry.Policy{}.Backoff(attempt)) {
+		if !errors.Is(err, ErrTryAgain) || !backoff.Sleep(ctx, retry.Policy{}.Backoff(attempt)) {
 			return err
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // An Event is a message to publish. Lane is its Kafka record key.
@@ -110,7 +110,7 @@ func (o batchedOutbox) Relay(ctx context.Context) error {
 			}
 			return o.send(ctx, events)
 		})
-		if err != nil || len(taken) == 0 && !pause.For(ctx, o.poll) {
+		if err != nil || len(taken) == 0 && !backoff.Sleep(ctx, o.poll) {
 			return cmp.Or(ctx.Err(), err)
 		}
 	}

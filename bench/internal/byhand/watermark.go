@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 // A watermark follows positions that start at zero and have no gaps.
@@ -41,7 +41,7 @@ func (w *watermark) advance() (next int64, moved bool) {
 
 // keepCommitting tells a broker of its watermarks until ctx ends.
 func keepCommitting(ctx context.Context, commit func() error) error {
-	for pause.For(ctx, 25*time.Millisecond) {
+	for backoff.Sleep(ctx, 25*time.Millisecond) {
 		if err := commit(); err != nil {
 			return err
 		}

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/semel-go/semel/internal/pause"
+	"github.com/semel-go/semel/internal/backoff"
 )
 
 const (
@@ -55,11 +55,11 @@ func (ls *Lanes) release(ctx context.Context) error {
 		}
 		if ls.engine.Outages.ReportTry(releasePart, err); err != nil {
 			failures++
-			wait += pause.After(failures)
+			wait += backoff.After(failures)
 		} else {
 			failures = 0
 		}
-		pause.For(ctx, wait)
+		backoff.Sleep(ctx, wait)
 	}
 	if r.runs.Wait(); r.letters != nil {
 		_ = r.letters.Close() // Nothing is left to flush.

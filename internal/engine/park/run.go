@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/engine"
-	"github.com/semel-go/semel/internal/pause"
 )
 
 // discardEvery is how often a run removes the letters that it has finished.
@@ -81,7 +81,7 @@ func (r *releaser) discard(ctx context.Context, letters []*Letter) bool {
 			break
 		}
 		r.engine.Outages.ReportTry(removalPart, err)
-		if !pause.For(ctx, pause.After(tries)) {
+		if !backoff.Sleep(ctx, backoff.After(tries)) {
 			return false
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/semel-go/semel/brokers/letter"
 	"github.com/semel-go/semel/consumer"
+	"github.com/semel-go/semel/internal/backoff"
 	"github.com/semel-go/semel/internal/open"
-	"github.com/semel-go/semel/internal/pause"
 	"github.com/semel-go/semel/internal/text"
 	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/store"
@@ -63,12 +63,12 @@ func (a *app) retryFor(ctx context.Context, step func() error, limit func(error)
 		if tries == 1 {
 			since = time.Now()
 		}
-		next := pause.After(tries)
+		next := backoff.After(tries)
 		if time.Since(since)+next > limit(err) {
 			return err
 		}
 		a.outageNote.Do(func() { a.note("trying again for up to %v: %v", text.Duration(limit(err)), err) })
-		if !pause.For(ctx, next) {
+		if !backoff.Sleep(ctx, next) {
 			return err
 		}
 	}

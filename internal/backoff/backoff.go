@@ -1,5 +1,5 @@
-// Package pause waits between tries at something that is out of reach or busy.
-package pause
+// Package backoff waits between tries at something that is out of reach or busy.
+package backoff
 
 import (
 	"context"
@@ -19,8 +19,8 @@ func After(tries int) time.Duration {
 	return d - rand.N(d/2)
 }
 
-// For waits for d, and reports false if ctx ended first.
-func For(ctx context.Context, d time.Duration) bool {
+// Sleep waits for d, and reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
