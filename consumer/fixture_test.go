@@ -17,11 +17,12 @@ import (
 	"github.com/semel-go/semel/consumer"
 	"github.com/semel-go/semel/internal/testing/faulty"
 	"github.com/semel-go/semel/internal/testing/membroker"
+	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/store"
 	"github.com/semel-go/semel/store/memory"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, testenv.IgnoreServers()...) }
 
 var errPassing = errors.New("the ledger is not answering")
 

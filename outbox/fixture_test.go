@@ -25,7 +25,7 @@ import (
 	"github.com/semel-go/semel/store/sqlite"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m, testenv.IgnoreProxies()...) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, testenv.IgnoreServers()...) }
 
 var quiet = store.Options{PurgeEvery: -1, Logger: slog.New(slog.DiscardHandler)}
 

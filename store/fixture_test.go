@@ -13,7 +13,7 @@ import (
 	"github.com/semel-go/semel/store/memory"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m, testenv.IgnoreProxies()...) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, testenv.IgnoreServers()...) }
 
 // A rig is one process's Store, with a link to the records that can be broken.
 type rig struct {

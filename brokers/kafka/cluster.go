@@ -42,7 +42,7 @@ type cluster struct {
 // newClient makes a client that follows changes in the cluster within seconds.
 func newClient(options ...[]kgo.Opt) (*kgo.Client, error) {
 	defaults := []kgo.Opt{
-		kgo.MetadataMinAge(100 * time.Millisecond), kgo.MetadataMaxAge(layoutEvery), kgo.RetryBackoffFn(pause.After),
+		kgo.MetadataMinAge(100 * time.Millisecond), kgo.MetadataMaxAge(layoutEvery), kgo.RetryBackoffFn(backoff.After),
 		kgo.MaxDecompressBatchBytes(maxExpandedBytes),
 	}
 	client, err := kgo.NewClient(append(defaults, slices.Concat(options...)...)...)

@@ -22,7 +22,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	goleak.VerifyTestMain(m, testenv.IgnoreProxies()...)
+	goleak.VerifyTestMain(m, testenv.IgnoreServers()...)
 }
 
 func TestContract(t *testing.T) {

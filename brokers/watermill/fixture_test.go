@@ -22,7 +22,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// Sarama's metrics start one goroutine for the life of the process.
-	goleak.VerifyTestMain(m, append(testenv.IgnoreProxies(), goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))...)
+	goleak.VerifyTestMain(m, append(testenv.IgnoreServers(), goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))...)
 }
 
 var (

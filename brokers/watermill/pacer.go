@@ -21,11 +21,11 @@ type pacer struct {
 
 	mu sync.Mutex
 	// Every pacerMemory, the older map is dropped and the newer takes its place.
-	newer, older map[store.ID]backoff
+	newer, older map[store.ID]retryWait
 	swapped      time.Time
 }
 
-type backoff struct {
+type retryWait struct {
 	count int
 	until time.Time
 }
@@ -38,9 +38,9 @@ func (p *pacer) note(call *store.Call) int {
 	defer p.mu.Unlock()
 	count := p.lookUp(id).count + 1
 	if p.newer == nil {
-		p.newer = map[store.ID]backoff{}
+		p.newer = map[store.ID]retryWait{}
 	}
-	p.newer[id] = backoff{count, time.Now().Add(backoff.After(count))}
+	p.newer[id] = retryWait{count, time.Now().Add(backoff.After(count))}
 	p.active.Store(true)
 	return count
 }
@@ -59,7 +59,7 @@ func (p *pacer) wait(ctx context.Context, call *store.Call) {
 	}
 }
 
-func (p *pacer) lookUp(id store.ID) backoff {
+func (p *pacer) lookUp(id store.ID) retryWait {
 	if time.Since(p.swapped) > pacerMemory {
 		p.newer, p.older, p.swapped = nil, p.newer, time.Now()
 		p.active.Store(len(p.older) > 0)

@@ -41,14 +41,17 @@ func TestMetricsAndReadinessAreServed(t *testing.T) {
 		assert.Contains(c, get(c, "/metrics"), `semel_outbox_sent_total{semel_outbox="semel_outbox"} 1`)
 	}, patience, tick)
 
-	// The alerts in the manual name only metrics and labels that exist.
-	manual, err := os.ReadFile("../../docs/telemetry.md")
+	// The alerts name only metrics and labels that exist.
+	alerts, err := os.ReadFile("../../telemetry/alerts.yml")
 	require.NoError(t, err)
-	names, metrics := regexp.MustCompile(`semel_[a-z_]+`).FindAllString(string(manual), -1), get(t, "/metrics")
+	names := regexp.MustCompile(`semel_[a-z_]+`).FindAllString(string(alerts), -1)
 	require.NotEmpty(t, names)
-	for _, name := range names {
-		assert.Regexp(t, `\b`+name+`\b`, metrics)
-	}
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		metrics := get(c, "/metrics")
+		for _, name := range names {
+			assert.True(c, regexp.MustCompile(`\b`+name+`\b`).MatchString(metrics), name)
+		}
+	}, patience, tick)
 
 	require.NoError(t, service.Process.Signal(syscall.SIGTERM))
 	assert.NoError(t, service.Wait())
