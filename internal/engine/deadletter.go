@@ -44,7 +44,7 @@ func (e *Engine) doChore(w *Worker) {
 	case exhausted && e.inOutage(j, j.Letter.Err): // Its last attempt turned out to be the start of one.
 		j.Letter, j.attempts = nil, j.attempts-1
 	case exhausted && e.mayBeOutage(j):
-		j.delay()
+		j.Delay()
 	case j.Letter != nil:
 		e.deadLetter(j)
 	default:
@@ -88,7 +88,7 @@ func (e *Engine) deadLetter(j *Job) {
 	reason := fmt.Sprintf("dead letter %s (%s): %s", id, letter.Reason, text)
 	if err := e.putAndClose(j, answer.Claim, letter); err != nil {
 		_ = e.Store.Release(e.Working, answer.Claim, "not yet a "+reason) // The next claim meets the same error.
-		j.delay()
+		j.Delay()
 		return
 	}
 	if err := e.Store.ReleaseAsDeadLetter(e.Working, answer.Claim, reason); err != nil {

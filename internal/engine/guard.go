@@ -20,9 +20,6 @@ type Guard interface {
 // Claimed reports whether the job holds a lease, which its mode has to end.
 func (j *Job) Claimed() bool { return j.lease != nil }
 
-// Delay makes a job that is its lane's head wait before its next step.
-func (j *Job) Delay() { j.delay() }
-
 // Acknowledge finishes a job that stood for no work.
 func (j *Job) Acknowledge() {
 	j.Message.Ack()
@@ -42,9 +39,6 @@ func (e *Engine) FinishParked(j *Job, answer keys.Answer) {
 // AssignLocal starts a partition whose messages come from this process. It has to bound them
 // itself, and takes no room from the feed's partitions.
 func (e *Engine) AssignLocal() *Partition { return e.newPartition(true) }
-
-// Stop ends the partition, and waits for nothing.
-func (p *Partition) Stop() { p.end() }
 
 // Stopped reports whether the partition has ended, or the engine is stopping.
 func (p *Partition) Stopped() bool { return p.stopping.Err() != nil }

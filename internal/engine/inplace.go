@@ -36,7 +36,7 @@ func (e *Engine) RetryInPlace(j *Job, claim *keys.Claim, step func(attempt int) 
 		case kind == attempt.Failed && retry.IsPermanent(err):
 			return attempt.Blamed(err)
 		case kind != attempt.Failed || retry.IsSnooze(err) || e.inOutage(j, err) || last && e.mayBeOutage(j):
-			j.delay()
+			j.Delay()
 			wait = max(wait, j.wait)
 		case last:
 			return attempt.Blamed(err)

@@ -49,7 +49,7 @@ func (e *Engine) schedule(l *lane) {
 	}
 	head := l.jobs[0]
 	if head.waitsForAnother() {
-		head.delay()
+		head.Delay()
 	}
 	if head.wait <= 0 || head.lease != nil {
 		q := e.queueFor(head)

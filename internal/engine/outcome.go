@@ -37,11 +37,11 @@ func (e *Engine) Apply(j *Job, out attempt.Outcome) {
 	case attempt.Busy:
 		e.report(j, observe.Busy, 0)
 		j.lastErr = keys.ErrBusy
-		if j.delay(); out.Answer.Wait > 0 {
+		if j.Delay(); out.Answer.Wait > 0 {
 			j.wait = min(j.wait, out.Answer.Wait)
 		}
 	case attempt.Contention:
-		if j.delay(); time.Since(j.delayedSince) > stuckAfter {
+		if j.Delay(); time.Since(j.delayedSince) > stuckAfter {
 			e.warn("semel: a message has met nothing but deadlocks or serialization failures for minutes", j, out.Err)
 		}
 	case attempt.Outage:
@@ -49,7 +49,7 @@ func (e *Engine) Apply(j *Job, out attempt.Outcome) {
 			e.Fail(fmt.Errorf("consumer: at %v: %w", j.Message, out.Err))
 		}
 		asked, _ := retry.Wait(out.Err)
-		j.delay()
+		j.Delay()
 		j.wait = max(j.wait, asked)
 	case attempt.Failed:
 		e.failed(j, out.Err)
@@ -92,7 +92,7 @@ func (e *Engine) failed(j *Job, err error) {
 		return
 	case !permanent && !attempt.IsBlamed(err) && e.inOutage(j, err):
 		e.report(j, observe.Failed, 0)
-		j.delay()
+		j.Delay()
 		j.wait = max(j.wait, wait)
 		return
 	}
@@ -111,8 +111,8 @@ func (e *Engine) failed(j *Job, err error) {
 	}
 }
 
-// delay makes j wait, at no cost in attempts.
-func (j *Job) delay() {
+// Delay makes j wait before its next step, at no cost in attempts.
+func (j *Job) Delay() {
 	if j.delays++; j.delays == 1 {
 		j.delayedSince = time.Now()
 	}

@@ -82,13 +82,13 @@ func (e *Engine) count(j *Job, change int) {
 
 // Release ends the partition, and gives its running handlers a moment.
 func (p *Partition) Release() {
-	p.end()
+	p.Stop()
 	await(p.drained, quickHandler)
 }
 
 // Drain ends the partition, and waits for its running handlers for as long as they may take.
 func (p *Partition) Drain() {
-	p.end()
+	p.Stop()
 	select {
 	case <-p.drained:
 		return
@@ -98,7 +98,8 @@ func (p *Partition) Drain() {
 	await(p.drained, AbortGrace)
 }
 
-func (p *Partition) end() {
+// Stop ends the partition, and waits for nothing.
+func (p *Partition) Stop() {
 	e := p.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -38,14 +38,14 @@ func (e *Engine) enterAlone(j *Job, claim *keys.Claim) (entered bool, err error)
 	patience, cancel := context.WithTimeout(j.Stopping(), e.Timeout)
 	defer cancel()
 	if !e.Slots.enterAlone(patience) {
-		j.delay()
+		j.Delay()
 		j.wait = min(e.Timeout, time.Hour) << min(j.delays, 5)
 		e.Logger.Warn("semel: a key that may have killed the process has to run alone, but other handlers are not returning",
 			"position", j.Message.String(), "again_in", j.wait)
 		return false, attempt.ErrNotStarted
 	}
 	if e.Store.MarkAlone(e.Working, claim) != nil {
-		j.delay()
+		j.Delay()
 		return true, attempt.ErrNotStarted
 	}
 	return true, nil
