@@ -163,16 +163,24 @@ func (r *rig) await(what string, count func() int64, more int64) {
 	require.Eventually(r, func() bool { return count() >= goal }, 2*time.Minute, 20*time.Millisecond, what)
 }
 
-func (r *rig) committedAll() bool {
+// awaitCommitted waits until the group has passed all that was sent. After a rebalance kafka-go
+// can commit an old offset over a newer one, and mends that only with a partition's next record,
+// so resends keep coming meanwhile.
+func (r *rig) awaitCommitted() {
 	admin := kadm.NewClient(r.client)
-	ends, endsErr := admin.ListEndOffsets(r.Context(), r.topic)
-	committed, err := admin.FetchOffsets(r.Context(), r.topic)
-	all := errors.Join(endsErr, err) == nil
-	ends.Each(func(end kadm.ListedOffset) {
-		offset, _ := committed.Lookup(r.topic, end.Partition)
-		all = all && offset.At == end.Offset
-	})
-	return all
+	ends, err := admin.ListEndOffsets(r.Context(), r.topic)
+	require.NoError(r, err)
+	require.Eventually(r, func() bool {
+		r.send(fmt.Sprint("p", 1+r.resent.Add(1)%r.sent.Load()), kgo.RecordHeader{Key: "resend"})
+		committed, err := admin.FetchOffsets(r.Context(), r.topic)
+		all := err == nil
+		ends.Each(func(end kadm.ListedOffset) {
+			offset, _ := committed.Lookup(r.topic, end.Partition)
+			all = all && offset.At >= end.Offset
+		})
+		return all
+	}, 2*time.Minute, 100*time.Millisecond)
+	require.NoError(r, r.client.Flush(r.Context()))
 }
 
 func TestTheMoveAndTheWayBackLoseAndDoubleNothing(t *testing.T) {
@@ -213,7 +221,7 @@ func TestTheMoveAndTheWayBackLoseAndDoubleNothing(t *testing.T) {
 
 			stopLoad()
 			require.NoError(t, r.client.Flush(t.Context()))
-			require.Eventually(t, r.committedAll, 2*time.Minute, 100*time.Millisecond)
+			r.awaitCommitted()
 			payments, rows := r.ledger()
 			t.Logf("%d payments, %d resends; semel booked %d, and %d of those came back to the old readers",
 				payments, r.resent.Load(), r.bookedByNew(), r.cameBack.Load())
