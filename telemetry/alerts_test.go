@@ -27,6 +27,7 @@ import (
 	"github.com/semel-go/semel/internal/testing/membroker"
 	"github.com/semel-go/semel/internal/testing/testenv"
 	"github.com/semel-go/semel/observe"
+	"github.com/semel-go/semel/retry"
 	"github.com/semel-go/semel/telemetry"
 )
 
@@ -127,14 +128,16 @@ func TestOneStuckAccountAmongAThousandFiresAnAlertAndIsNamed(t *testing.T) {
 const scrapes = 9
 
 // runAccounts gives each of 1,000 accounts a payment between one scrape and the next, with the
-// default settings. It returns what the scrapes saw of each series.
+// default attempts and waits. It returns what the scrapes saw of each series.
 func runAccounts(t *testing.T, stuck string) map[string][]string {
 	observer, scrape := exported(t)
 	keys, broker := storeWith(t, observer), membroker.New()
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error)
+	// With jitter, a letter could fall between the last report and the checks below.
+	config := consumer.Config{Name: "billing", Retry: retry.Policy{NoJitter: true}}
 	go func() {
-		ended <- consumer.Run(ctx, consumer.Config{Name: "billing"}, broker, consumer.Lease(keys, func(_ context.Context, m *consumer.Message) error {
+		ended <- consumer.Run(ctx, config, broker, consumer.Lease(keys, func(_ context.Context, m *consumer.Message) error {
 			if string(m.RecordKey) == stuck {
 				return errors.New("the account is locked")
 			}
@@ -154,6 +157,7 @@ func runAccounts(t *testing.T, stuck string) map[string][]string {
 		}
 	}
 
+	time.Sleep(3 * time.Second) // The last report may have caught a healthy message on its way.
 	activities, err := (&ops.System{Store: keys}).Activities(ctx, "billing")
 	require.NoError(t, err)
 	if stuck != "none" && assert.Len(t, activities[0].Failing, 1) {
